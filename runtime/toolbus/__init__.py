@@ -1,0 +1,52 @@
+"""A runtime for LLM agents on Kafka, where every tool is a service of its own."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from toolbus.agent import Agent
+    from toolbus.client import Client, RunHandle
+    from toolbus.errors import BusUnavailable, ConfigError, NotFound, ToolbusError
+    from toolbus.local import Runtime
+    from toolbus.tools import Context, Tool, ToolError, tool
+    from toolbus.wire.agents import Limits
+    from toolbus.wire.events import Event
+    from toolbus.wire.reports import RunResult
+
+__all__ = [
+    "Agent",
+    "BusUnavailable",
+    "Client",
+    "ConfigError",
+    "Context",
+    "Event",
+    "Limits",
+    "NotFound",
+    "RunHandle",
+    "RunResult",
+    "Runtime",
+    "Tool",
+    "ToolError",
+    "ToolbusError",
+    "tool",
+]
+
+# Imported on first use, so that a role, or `toolbus --help`, loads only what it needs.
+_HOMES = {
+    "agent": ("Agent",),
+    "client": ("Client", "RunHandle"),
+    "errors": ("BusUnavailable", "ConfigError", "NotFound", "ToolbusError"),
+    "local": ("Runtime",),
+    "tools": ("Context", "Tool", "ToolError", "tool"),
+    "wire.agents": ("Limits",),
+    "wire.events": ("Event",),
+    "wire.reports": ("RunResult",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"toolbus.{home}"), name)
+        raise AttributeError(f"module 'toolbus' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from toolbus.cli import main
+
+main()

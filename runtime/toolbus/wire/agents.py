@@ -1,0 +1,57 @@
+"""An agent as plain data."""
+
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from toolbus.errors import ConfigError
+from toolbus.wire.base import DAY, HOUR, Record, Value, describe_problems
+
+
+class RunLimits(Value):
+    turns: int = Field(default=50, ge=1)
+    """Model calls in one run, not counting retries."""
+    tokens: int | None = Field(default=None, ge=1)
+    """Input and output tokens in one run."""
+    duration: float = Field(default=HOUR, gt=0)
+    """Seconds for one run, not counting waits for approval."""
+    calls_per_turn: int = Field(default=64, ge=1, le=1000)
+    """Calls beyond this many in one reply get an error result."""
+    model_retries: int = Field(default=10, ge=0, le=1000)
+    """Further tries of one model call after a failure that may pass."""
+    approval_wait: float = Field(default=3 * DAY, gt=0)
+    """Seconds until an unanswered approval is denied."""
+    conversation_idle: float = Field(default=7 * DAY, gt=0)
+    """Seconds after its last run until a conversation is forgotten."""
+
+
+class Limits(RunLimits, extra="forbid"):
+    """Where a run is stopped. Unlike the stored form, it refuses a misspelt limit."""
+
+    def __init__(self, **limits: Any) -> None:
+        try:
+            super().__init__(**limits)
+        except ValidationError as error:
+            raise ConfigError(
+                f"Invalid limits ({describe_problems(error)}). "
+                f"The limits are: {', '.join(RunLimits.model_fields)}."
+            ) from None
+
+
+class AgentSpec(Record):
+    kind: Literal["agent"] = "agent"
+    name: str
+    model: str
+    """`provider:name`."""
+    fallbacks: tuple[str, ...] = ()
+    """Models to try, in order, when the one before fails."""
+    instructions: str = ""
+    tools: tuple[str, ...] = ()
+    """Names and glob patterns."""
+    limits: RunLimits = RunLimits()
+    stream: bool = True
+    max_output_tokens: int | None = None
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return (self.model, *self.fallbacks)

@@ -1,0 +1,85 @@
+"""How a record becomes bytes, and bytes a record."""
+
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+FORMAT_VERSION = 1
+
+KIB = 1024
+MIB = 1024 * KIB
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+JsonObject = dict[str, Any]
+
+
+class Value(BaseModel):
+    """Part of a record. Unknown fields are ignored, so that a later release can add some."""
+
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class Record(Value):
+    v: int = FORMAT_VERSION
+    """The format's version. It rises only when an older reader would get the record wrong."""
+
+
+class Unreadable(Exception):
+    """The bytes are no record of the expected kind."""
+
+
+class NewerFormat(Exception):
+    """A later release wrote the record. It must wait for an upgrade, and never be dropped."""
+
+    def __init__(self, version: int) -> None:
+        super().__init__(
+            f"a record has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade toolbus in this service."
+        )
+
+
+def encode(value: Value) -> bytes:
+    return value.__pydantic_serializer__.to_json(value, exclude_none=True)
+
+
+R = TypeVar("R", bound=Record)
+
+
+class Decoder(Generic[R]):
+    """Reads one record type, or a union of them."""
+
+    def __init__(self, shape: Any) -> None:
+        self._adapter: TypeAdapter[R] = TypeAdapter(shape)
+
+    def __call__(self, data: bytes | None) -> R:
+        try:
+            record = self._adapter.validate_json(data or b"")
+        except ValidationError as error:
+            _refuse_newer(_version_of(data or b""))
+            raise Unreadable(describe_problems(error)) from None
+        _refuse_newer(record.v)
+        return record
+
+
+def _version_of(data: bytes) -> int:
+    try:
+        return Record.model_validate_json(data).v
+    except ValidationError:
+        return FORMAT_VERSION
+
+
+def _refuse_newer(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise NewerFormat(version)
+
+
+def describe_problems(error: ValidationError) -> str:
+    """The first few problems on one line, without the input that caused them."""
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")[:300]
+        for problem in error.errors()[:5]
+    )

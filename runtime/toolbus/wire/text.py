@@ -1,0 +1,30 @@
+"""Text from users, models and tools, made fit to store or to show."""
+
+import re
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+MAX_JSON_DEPTH = 64
+
+
+def encodable(text: str) -> str:
+    """Spell out lone surrogates, which no UTF-8 record can hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would drive a terminal. Tabs and newlines stay."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], encodable(text).replace("\r\n", "\n"))
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def too_deep(value: Any, allowed: int = MAX_JSON_DEPTH) -> bool:
+    """Whether JSON nests so far that the record around it might not be read back."""
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return allowed == 0 or any(too_deep(item, allowed - 1) for item in items)

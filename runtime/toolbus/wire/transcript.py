@@ -1,0 +1,80 @@
+"""A conversation's history, in a form that belongs to no provider."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from toolbus.wire.base import JsonObject, Value
+from toolbus.wire.tools import ToolDefinition
+
+CallStatus = Literal["ok", "error", "timeout", "denied", "cancelled", "unknown"]
+
+Stop = Literal["done", "paused", "truncated", "refused"]
+"""Why a model stopped: it finished or made calls, it wants to be sent the transcript again as it
+is, it ran out of output tokens, or it declined."""
+
+
+class UserMessage(Value):
+    role: Literal["user"] = "user"
+    text: str
+
+
+class ModelCall(Value):
+    """A call as the model made it."""
+
+    provider_id: str = ""
+    """The provider's id, which may be empty or repeat. It only travels back to the provider."""
+    name: str
+    arguments: JsonObject = {}
+    problem: str | None = None
+    """Why the arguments could not be read. They are then empty, and nothing is run."""
+
+
+class Reply(Value):
+    role: Literal["assistant"] = "assistant"
+    model: str
+    """`provider:name`."""
+    raw: str = ""
+    """The provider's own message as JSON text. Only its adapter reads it, to replay it."""
+    text: str = ""
+    calls: tuple[ModelCall, ...] = ()
+
+
+class CallOutput(Value):
+    call: str
+    tool: str
+    status: CallStatus
+    content: str
+    """Never empty."""
+
+
+class Bundle(Value):
+    """One result for each call of the reply before it, in the same order."""
+
+    role: Literal["tool"] = "tool"
+    results: tuple[CallOutput, ...]
+
+
+Entry = Annotated[UserMessage | Reply | Bundle, Field(discriminator="role")]
+
+
+class Prefix(Value):
+    """Pinned at a conversation's first turn, because a change voids caches and thinking blocks."""
+
+    agent: str
+    instructions: str
+    tools: tuple[ToolDefinition, ...]
+    """Sorted by name."""
+
+
+class Usage(Value):
+    input_tokens: int = 0
+    """All input, cached or not."""
+    output_tokens: int = 0
+    """All output, reasoning included."""
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in self})
