@@ -1,1 +1,31 @@
 """Fixtures that run Apache Kafka."""
+
+import os
+from collections.abc import Iterator
+
+import pytest
+
+from toolbus.broker import LocalKafka
+from toolbus.broker.jars import cached_jars
+from toolbus.broker.programs import find_java, find_maven
+from toolbus.errors import ToolbusError
+
+
+def require_kafka() -> None:
+    """Skip where Kafka cannot run. In CI, fail instead: a skip there would go unnoticed."""
+    try:
+        find_java()
+        if not cached_jars().is_dir():
+            find_maven()
+    except ToolbusError as error:
+        if os.environ.get("CI") == "true":
+            pytest.fail(str(error), pytrace=False)
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[LocalKafka]:
+    """One running node that all tests share, so each should use a namespace of its own."""
+    require_kafka()
+    with LocalKafka(tmp_path_factory.mktemp("kafka")) as cluster:
+        yield cluster
