@@ -1,0 +1,116 @@
+"""A tool: what a model is told, how calls are run, and the code that runs them."""
+
+import logging
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import partial
+from typing import Unpack
+
+from toolbus.errors import ConfigError
+from toolbus.tools.callables import AnyCallable, accepts, is_async, is_generator
+from toolbus.tools.context import Context
+from toolbus.tools.options import Options, policy_from, rule_from, settings_from
+from toolbus.tools.running import run
+from toolbus.tools.schema import InputSchema
+from toolbus.wire.base import KIB, JsonObject
+from toolbus.wire.text import encodable, shorten
+from toolbus.wire.tools import ToolDefinition
+
+_NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
+_MAX_DESCRIPTION_LENGTH = 64 * KIB
+
+_log = logging.getLogger(__name__)
+
+Handler = Callable[[JsonObject, Context], object]
+
+
+class Tool:
+    """A tool made from a JSON Schema and a sync or async `handler(arguments, context)`.
+
+    To make one from a typed function, use `@tool`.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        description: str = "",
+        input_schema: JsonObject,
+        handler: Handler,
+        **options: Unpack[Options],
+    ) -> None:
+        with defining(name):
+            _check_handler(handler)
+            self._define(name, description, input_schema, handler, options)
+
+    def _define(
+        self, name: str, description: str, schema: JsonObject, code: AnyCallable, options: Options
+    ) -> None:
+        _check_wording(name, description)
+        settings = settings_from(options)
+        self.policy = policy_from(settings)
+        self._rule = rule_from(settings)
+        self._schema = InputSchema(schema)
+        self._code = code
+        self._blocking = not is_async(code)
+        self.name = name
+        self.definition = ToolDefinition(
+            name=name, description=encodable(description), input_schema=self._schema.published
+        )
+        self.concurrency = settings.concurrency
+        self.rate_limit = settings.rate_limit
+        self.partitions = settings.partitions
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def prepare(self, arguments: JsonObject) -> Callable[[Context], Awaitable[object]]:
+        """Return the call, ready to run with a `Context`, or raise `InvalidArguments`."""
+        self._schema.check(arguments)
+        call = self._bind(arguments)
+        return lambda context: run(partial(call, context), blocking=self._blocking)
+
+    def needs_approval(self, arguments: JsonObject) -> bool:
+        """Whether a call with these arguments must wait for a person."""
+        if self._rule is None:
+            return self.policy.approval
+        try:
+            return bool(self._rule(deepcopy(self._defaults() | arguments)))
+        except (Exception, SystemExit):
+            _log.exception("The approval rule of %s failed, so the call needs approval", self.name)
+            return True
+
+    def _bind(self, arguments: JsonObject) -> Callable[[Context], object]:
+        return partial(self._code, deepcopy(arguments))
+
+    def _defaults(self) -> JsonObject:
+        return self._schema.defaults
+
+
+@contextmanager
+def defining(name: object) -> Iterator[None]:
+    """Put the tool's name in front of whatever is refused inside."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"Tool {shorten(repr(name), 140)} cannot be defined: {error}") from None
+
+
+def _check_wording(name: object, description: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ConfigError(
+            "a name is 1 to 128 ASCII letters, digits and `_ - . : /`. Give one with name=."
+        )
+    if not isinstance(description, str) or len(description) > _MAX_DESCRIPTION_LENGTH:
+        raise ConfigError(
+            f"its description must be text of at most {_MAX_DESCRIPTION_LENGTH:,} characters."
+        )
+
+
+def _check_handler(handler: Handler) -> None:
+    if not callable(handler) or not accepts(handler, count=2):
+        raise ConfigError("its handler must be a function that takes (arguments, context).")
+    if is_generator(handler):
+        raise ConfigError("its handler is a generator. Return one value, such as a list.")

@@ -1,0 +1,121 @@
+"""What a tool returned, as text for a model."""
+
+import base64
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Awaitable, Iterator, Mapping, Sequence, Set, ValuesView
+from enum import Enum
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from toolbus.wire.base import MIB
+from toolbus.wire.text import encodable
+
+MAX_RESULT_BYTES = MIB
+
+_BARE_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
+
+
+def render_result(value: object) -> str:
+    """Text as it is, and anything else as JSON. Never empty; `ValueError` if there is no way."""
+    try:
+        text = _as_text(_plain(value, ()))
+    except RecursionError:
+        raise ValueError("The result nests too deeply to be shown. Flatten it.") from None
+    except Exception as error:  # A user's own __str__ or serializer may raise anything.
+        raise ValueError(f"The result cannot be shown as text: {error}") from error
+    if value is None:
+        return "(the tool returned no value)"
+    return _within_limit(encodable(text)) if text.strip() else "(the tool returned blank text)"
+
+
+def _as_text(plain: object) -> str:
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _within_limit(text: str) -> str:
+    data = text.encode()
+    if len(data) <= MAX_RESULT_BYTES:
+        return text
+    note = (
+        f"\n[Cut here. The whole result is {len(data):,} bytes, and the limit is "
+        f"{MAX_RESULT_BYTES:,}. Ask for less, with a filter or a smaller range.]"
+    )
+    return data[: MAX_RESULT_BYTES - len(note)].decode(errors="ignore") + note
+
+
+def _plain(value: Any, ancestors: tuple[int, ...]) -> object:
+    """The value in JSON's types."""
+    if isinstance(value, Enum):
+        return _plain(value.value, ancestors)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return _from_bytes(bytes(value))
+    if id(value) in ancestors:
+        raise ValueError(f"a {type(value).__name__} in it contains itself. Break the cycle.")
+    return _plain_container(_opened(value), (*ancestors, id(value)))
+
+
+def _plain_container(value: Any, ancestors: tuple[int, ...]) -> object:
+    if isinstance(value, Mapping):
+        pairs = [(_as_text(_plain(k, ancestors)), _plain(v, ancestors)) for k, v in value.items()]
+        merged = dict(pairs)
+        # Keys such as 1 and "1" read the same, and neither entry may be lost.
+        return merged if len(merged) == len(pairs) else pairs
+    if isinstance(value, set | frozenset):
+        return sorted((_plain(item, ancestors) for item in value), key=_set_order)
+    if isinstance(value, list):
+        return [_plain(item, ancestors) for item in value]
+    return _plain(value, ancestors)
+
+
+def _opened(value: Any) -> object:
+    """The value one step closer to a mapping, a set, a list or a scalar."""
+    if isinstance(value, Mapping | set | frozenset | list):
+        return value
+    if hasattr(type(value), "__pydantic_serializer__"):
+        return _dump_model(value)
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Sequence | Set | ValuesView):
+        return value._asdict() if hasattr(value, "_asdict") else list(value)
+    if hasattr(type(value), "tolist"):  # NumPy's arrays and scalars.
+        return value.tolist()
+    if isinstance(value, Iterator | Awaitable):
+        raise ValueError(f"a {type(value).__name__} has yet to be run. Return what it produces.")
+    return to_jsonable_python(value, fallback=_own_words)
+
+
+def _dump_model(model: Any) -> object:
+    serializer = model.__pydantic_serializer__
+    try:
+        return serializer.to_python(model, mode="json")
+    except UnicodeError:  # Binary data, or a lone surrogate.
+        return serializer.to_python(model)
+
+
+def _own_words(value: object) -> str:
+    text = str(value)
+    if _BARE_ADDRESS.fullmatch(text):
+        raise ValueError(
+            f"a {type(value).__name__} has no readable form. "
+            "Return text, JSON values, a dataclass or a model."
+        )
+    return text
+
+
+def _from_bytes(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"({len(data):,} bytes in base64) {base64.b64encode(data).decode()}"
+
+
+def _set_order(item: object) -> tuple[float, str]:
+    return (item, "") if isinstance(item, int | float) else (math.inf, _as_text(item))

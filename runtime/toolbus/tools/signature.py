@@ -1,0 +1,128 @@
+"""A function's signature as a JSON Schema, and JSON arguments as Python values."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import Parameter
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaWarningKind
+from pydantic_core import core_schema, to_jsonable_python
+
+from toolbus.errors import ConfigError
+from toolbus.tools.callables import AnyCallable
+from toolbus.tools.context import Context
+from toolbus.tools.errors import InvalidArguments, ToolError
+from toolbus.tools.parameters import is_context, read_parameters
+from toolbus.wire.base import JsonObject
+
+_log = logging.getLogger(__name__)
+
+
+class Signature:
+    def __init__(self, function: AnyCallable) -> None:
+        self._function = function
+        self._parameters, problems = read_parameters(function)
+        visible = [each for each in self._parameters if not is_context(each.annotation)]
+        problems += filter(None, map(_why_no_schema, visible))
+        if problems:
+            raise ConfigError("\n- ".join(["its signature does not suit a tool.", *problems]))
+        self._model = _model_of(visible)
+
+    def schema(self, descriptions: Mapping[str, str]) -> JsonObject:
+        schema = self._model.model_json_schema(schema_generator=_PlainSchema)
+        for part in (schema, *schema.get("$defs", {}).values()):
+            part.pop("title", None)
+        for name, description in descriptions.items():
+            field = self._model.model_fields.get(_field_name(name))
+            if description and field and field.validation_alias in list(schema["properties"]):
+                schema["properties"][field.validation_alias].setdefault("description", description)
+        return schema
+
+    def defaults(self) -> JsonObject:
+        """Also those that the schema leaves out, such as a factory's."""
+        return {
+            str(field.validation_alias): to_jsonable_python(
+                field.get_default(call_default_factory=True), fallback=repr
+            )
+            for field in self._model.model_fields.values()
+            if not field.is_required() and not field.default_factory_takes_validated_data
+        }
+
+    def bind(self, arguments: JsonObject) -> Callable[[Context], object]:
+        return partial(self._call, self._convert(arguments))
+
+    def _convert(self, arguments: JsonObject) -> BaseModel:
+        try:
+            return self._model.model_validate_json(json.dumps(arguments))
+        except ValidationError as error:
+            problems = ((problem["loc"], problem["msg"]) for problem in error.errors())
+            raise InvalidArguments.listing(problems) from None
+        except ToolError as error:
+            raise InvalidArguments.listing([((), str(error))]) from None
+        except (Exception, SystemExit) as error:
+            # Pydantic lets through whatever else a user's validator raises.
+            _log.exception("A validator of %r failed", self._function)
+            problem = f"checking them failed with {type(error).__name__}"
+            raise InvalidArguments.listing([((), problem)]) from error
+
+    def _call(self, converted: BaseModel, context: Context) -> object:
+        positional, named = [], {}
+        for parameter in self._parameters:
+            # The model has a field for every parameter but a Context.
+            value = getattr(converted, _field_name(parameter.name), context)
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
+                positional.append(value)
+            else:
+                named[parameter.name] = value
+        return self._function(*positional, **named)
+
+
+class _PlainSchema(GenerateJsonSchema):
+    ignored_warning_kinds: ClassVar[set[JsonSchemaWarningKind]] = {  # type: ignore[misc]
+        "skipped-choice",
+        "non-serializable-default",
+    }
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonObject:
+        result = super().default_schema(schema)
+        try:
+            json.dumps(result.get("default"), allow_nan=False)
+        except ValueError:
+            del result["default"]  # JSON has no infinity.
+        return result
+
+
+def _field_name(parameter: str) -> str:
+    """Pydantic reserves names such as `model_config` and `_x`, so those are only aliases."""
+    return f"toolbus_{parameter}"
+
+
+def _model_of(parameters: Sequence[Parameter]) -> type[BaseModel]:
+    aliases = {_field_name(each.name): each.name for each in parameters}
+    fields: dict[str, Any] = {
+        _field_name(each.name): (
+            each.annotation,
+            ... if each.default is each.empty else each.default,
+        )
+        for each in parameters
+    }
+    config = ConfigDict(extra="forbid", alias_generator=lambda name: aliases.get(name, name))
+    return create_model("Arguments", __config__=config, **fields)
+
+
+def _why_no_schema(parameter: Parameter) -> str | None:
+    try:
+        _model_of([parameter]).model_json_schema(schema_generator=_PlainSchema)
+    except Exception as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+        return (
+            f"{parameter.name} has a type with no JSON Schema ({cause}). Use JSON types, a model "
+            "or a dataclass; a client or a connection belongs in Context.resources."
+        )
+    return None
