@@ -15,7 +15,8 @@ from toolbus.broker.programs import find_java
 from toolbus.errors import ConfigError, ToolbusError
 
 _START_SECONDS = 90
-_STOP_SECONDS = 5
+# Logs close in about a second. The last controller of three would then wait 5 s for a successor.
+_STOP_SECONDS = 3
 _WATCH_SECONDS = 0.1
 
 
