@@ -1,0 +1,53 @@
+"""A finished message as a completion."""
+
+from toolbus.providers.base import Completion
+from toolbus.providers.failures import Failure, unusable_stop
+from toolbus.providers.replies import make_reply, read_call
+from toolbus.wire.base import JsonObject
+from toolbus.wire.transcript import Stop, Usage
+
+
+def read_response(message: JsonObject, model: str) -> Completion:
+    stop = _stop(message["stop_reason"])
+    blocks, calls = [], []
+    for block in message["content"]:
+        if block["type"] == "tool_use":
+            cut_off = stop in ("truncated", "refused") and block is message["content"][-1]
+            call = read_call(
+                block.get("id"), block.get("name"), block.get("input"), cut_off=cut_off
+            )
+            calls.append(call)
+            block = block | {"input": call.arguments}
+        blocks.append(block)
+    text = "".join(block["text"] for block in blocks if block["type"] == "text")
+    reply = make_reply(model, blocks, text, calls)
+    return Completion(reply, stop, _usage(message.get("usage") or {}))
+
+
+def _stop(reason: str | None) -> Stop:
+    match reason:
+        case "end_turn" | "stop_sequence" | "tool_use":
+            return "done"
+        case "pause_turn" | "compaction":
+            return "paused"
+        case "max_tokens":
+            return "truncated"
+        case "refusal":
+            return "refused"
+        case "model_context_window_exceeded":
+            raise Failure("context_overflow", "the reply filled the model's context window")
+        case "schema_enforcement_failed" | "server_timeout" | None:
+            raise Failure("provider_error", f"the reply was given up (stop reason: {reason})")
+    raise unusable_stop(reason)
+
+
+def _usage(usage: JsonObject) -> Usage:
+    read = usage.get("cache_read_input_tokens") or 0
+    written = usage.get("cache_creation_input_tokens") or 0
+    return Usage(
+        input_tokens=(usage.get("input_tokens") or 0) + read + written,
+        output_tokens=usage.get("output_tokens") or 0,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0,
+    )

@@ -1,0 +1,76 @@
+"""A stream's events, put together as the message that a plain request would have returned."""
+
+from collections import defaultdict
+
+from toolbus.providers.failures import ended_early
+from toolbus.providers.replies import read_arguments
+from toolbus.wire.base import JsonObject
+
+_APPENDED_FIELD = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+class Assembly:
+    """The SDK's own accumulator would turn cut-off arguments into a plausible object."""
+
+    def __init__(self) -> None:
+        self._message: JsonObject = {}
+        self._usage: JsonObject = {}
+        self._blocks: list[_Block] = []
+        self._by_index: dict[int | None, _Block] = {}
+        self._complete = False
+
+    def add(self, event: JsonObject) -> None:
+        match event["type"]:
+            case "message_start":
+                self._count(event["message"].get("usage"))
+                self._message = event["message"]
+            case "content_block_start":
+                self._blocks.append(_Block(event["content_block"]))
+                self._by_index[event.get("index")] = self._blocks[-1]
+            case "content_block_delta":
+                self._by_index[event.get("index")].add(event["delta"])
+            case "message_delta":
+                self._count(event.get("usage"))
+                self._message = self._message | event["delta"]
+            case "message_stop":
+                self._complete = True
+
+    def finish(self) -> JsonObject:
+        if not self._complete:
+            raise ended_early()
+        content = [block.finish() for block in self._blocks]
+        return self._message | {"content": content, "usage": self._usage}
+
+    def _count(self, usage: JsonObject | None) -> None:
+        # Counts are running totals, and null means unchanged.
+        self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
+
+
+class _Block:
+    def __init__(self, start: JsonObject) -> None:
+        self._start = start
+        self._pieces: defaultdict[str, list[str]] = defaultdict(list)
+        self._citations: list[JsonObject] = []
+
+    def add(self, delta: JsonObject) -> None:
+        if field := _APPENDED_FIELD.get(delta["type"]):
+            self._pieces[field].append(delta[field])
+        elif delta["type"] == "citations_delta":
+            self._citations.append(delta["citation"])
+
+    def finish(self) -> JsonObject:
+        block: JsonObject = self._start | {
+            field: (self._start.get(field) or "") + "".join(pieces)
+            for field, pieces in self._pieces.items()
+        }
+        if self._citations:
+            block["citations"] = (block.get("citations") or []) + self._citations
+        if text := block.pop("partial_json", ""):
+            # A call's arguments stay text, so that its reader can say what is wrong with them.
+            block["input"] = text if block["type"] == "tool_use" else read_arguments(text)[0]
+        return block

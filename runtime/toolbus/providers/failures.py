@@ -1,0 +1,137 @@
+"""From what went wrong with a request, to what the run's owner is told."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import Literal
+
+from toolbus.providers.account import Account
+from toolbus.providers.base import ProviderError
+from toolbus.wire.text import printable, shorten
+
+Reason = Literal[
+    "auth",
+    "model_not_found",
+    "context_overflow",
+    "bad_request",
+    "quota",
+    "rate_limited",
+    "overloaded",
+    "provider_error",
+    "connection",
+]
+
+_MAY_PASS: set[Reason] = {"rate_limited", "overloaded", "provider_error", "connection"}
+
+_ADVICE: dict[Reason, str] = {
+    "auth": "Check that {key} holds a valid key with access to this model.",
+    "model_not_found": "Check the model's name, and {url} if it is set.",
+    "context_overflow": "Start a new conversation, or have tools return less.",
+    "bad_request": "Check the agent's model, tools and max_output_tokens.",
+    "quota": "Add credit or raise the spending limit of the account behind {key}.",
+    "rate_limited": "If it lasts, run less at once or ask the provider for a higher limit.",
+    "overloaded": "If it lasts, give the agent a fallback model.",
+    "provider_error": "If it lasts, check the provider's status, and {url} if it is set.",
+    "connection": "If it lasts, check the network, and {url} if it is set.",
+}
+
+_BY_STATUS: dict[int, Reason] = {
+    401: "auth",
+    402: "quota",
+    403: "auth",
+    404: "model_not_found",
+    408: "connection",
+    409: "provider_error",
+    413: "context_overflow",
+    429: "rate_limited",
+    503: "overloaded",
+    529: "overloaded",
+}
+
+_MAX_DETAIL = 500
+# A local server takes any word as its key, and blanking that word would garble the message.
+_SHORTEST_SECRET = 8
+
+
+class Failure(Exception):
+    """An adapter's finding. Its detail may quote the provider, so it is not yet fit to show."""
+
+    def __init__(
+        self, reason: Reason, detail: str, *, retry_after: float | None = None, advice: str = ""
+    ) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.detail = detail
+        self.retry_after = retry_after
+        self.advice = advice or _ADVICE[reason]
+
+
+def ended_early() -> Failure:
+    return Failure("connection", "the stream ended before the reply was complete")
+
+
+def unusable_stop(stop: object) -> Failure:
+    """Not retried: each try would be paid for in full, and would likely end the same way."""
+    return Failure(
+        "bad_request",
+        f"the reply ended with {stop!r}, which leaves no usable answer",
+        advice="Ask for less or use another model. If the reason is new, upgrade toolbus.",
+    )
+
+
+def connection_lost(error: Exception) -> Failure:
+    cause = error.__cause__ or error
+    return Failure("connection", f"{type(cause).__name__}: {str(cause) or error}")
+
+
+def reason_of_status(status: int | None) -> Reason:
+    """For an error whose body says nothing more exact. One inside a stream has no status."""
+    if status is None:
+        return "provider_error"
+    return _BY_STATUS.get(status, "provider_error" if status >= 500 else "bad_request")
+
+
+def describe(status: int | None, said: object) -> str:
+    return str(said) if status is None else f"HTTP {status}, {said or 'no explanation'}"
+
+
+def retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    """Seconds that the provider asks us to wait."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) / per_second):
+                return max(seconds, 0)
+    with suppress(KeyError, ValueError, OverflowError):
+        date = parsedate_to_datetime(headers["retry-after"])
+        return max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now, 0)
+    return None
+
+
+def explain(failure: Failure, model: str, account: Account) -> ProviderError:
+    detail = failure.detail
+    if len(account.key) >= _SHORTEST_SECRET:
+        detail = detail.replace(account.key, "[key]")
+    detail = shorten(printable(" ".join(detail.split())), _MAX_DETAIL).rstrip(".")
+    advice = failure.advice.format(key=account.vendor.key_variable, url=account.vendor.url_variable)
+    retry = failure.reason in _MAY_PASS
+    return ProviderError(
+        failure.reason,
+        f"The call to {shorten(printable(model), 128)} failed: {detail}. {advice}",
+        retry=retry,
+        retry_after=failure.retry_after if retry else None,
+    )
+
+
+@contextmanager
+def explained(model: str, account: Account) -> Iterator[None]:
+    """Let only `ProviderError` out of an exchange, and without its cause, which may hold a key."""
+    try:
+        yield
+    except Failure as failure:
+        raise explain(failure, model, account) from None
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        # Answers are read as plain JSON, so this is how one of another shape shows itself.
+        detail = f"its answer could not be read ({type(error).__name__}: {error})"
+        raise explain(Failure("provider_error", detail), model, account) from None

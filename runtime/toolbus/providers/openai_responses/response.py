@@ -1,0 +1,77 @@
+"""A finished response as a completion."""
+
+from toolbus.providers.base import Completion
+from toolbus.providers.failures import Failure, unusable_stop
+from toolbus.providers.openai_responses.errors import is_policy_block, read_error
+from toolbus.providers.replies import json_text, make_reply, read_call
+from toolbus.wire.base import JsonObject
+from toolbus.wire.transcript import ModelCall, Stop, Usage
+
+_TEXT_FIELD = {"output_text": "text", "refusal": "refusal"}
+
+
+def read_response(response: JsonObject, model: str) -> Completion:
+    stop = _stop(response)
+    output = response.get("output") or []
+    items, calls = [], []
+    for item in output:
+        if item["type"] == "function_call":
+            call = _call(item, interrupted=stop in ("truncated", "refused") and item is output[-1])
+            calls.append(call)
+            item = item | {"arguments": _replayable(item.get("arguments"), call)}
+        items.append(item)
+    messages = [item.get("content") or [] for item in items if item["type"] == "message"]
+    if any(part["type"] == "refusal" for parts in messages for part in parts):
+        stop = "refused"
+    text = "\n\n".join(filter(None, map(_text, messages)))
+    reply = make_reply(model, items, text, calls)
+    return Completion(reply, stop, _usage(response.get("usage") or {}))
+
+
+def _call(item: JsonObject, *, interrupted: bool) -> ModelCall:
+    cut_off = interrupted or item.get("status") == "incomplete"
+    return read_call(item.get("call_id"), item.get("name"), item.get("arguments"), cut_off=cut_off)
+
+
+def _replayable(given: object, call: ModelCall) -> str:
+    """The model's own spelling of the arguments, unless that is not the text of a JSON object."""
+    return given if call.arguments and isinstance(given, str) else json_text(call.arguments)
+
+
+def _text(parts: list[JsonObject]) -> str:
+    return "".join(part[field] for part in parts if (field := _TEXT_FIELD.get(part["type"])))
+
+
+def _stop(response: JsonObject) -> Stop:
+    status = response["status"]
+    match status, (response.get("incomplete_details") or {}).get("reason"):
+        case "completed", _:
+            return "done"
+        case "incomplete", "max_output_tokens":
+            return "truncated"
+        case "incomplete", "content_filter":
+            return "refused"
+        case "incomplete", "steered":
+            return "paused"
+        case "incomplete", reason:
+            raise unusable_stop(reason or status)
+        case "failed", _:
+            error = response.get("error") or {"message": "the response failed, for no given cause"}
+            if is_policy_block(error):
+                return "refused"
+            raise read_error(None, error)
+        case "queued" | "in_progress", _:
+            # A response that is not stored cannot be polled.
+            raise Failure("provider_error", f"the response came back unfinished ({status})")
+    raise unusable_stop(status)
+
+
+def _usage(usage: JsonObject) -> Usage:
+    cache = usage.get("input_tokens_details") or {}
+    return Usage(
+        input_tokens=usage.get("input_tokens") or 0,
+        output_tokens=usage.get("output_tokens") or 0,
+        cache_read_tokens=cache.get("cached_tokens") or 0,
+        cache_write_tokens=cache.get("cache_write_tokens") or 0,
+        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+    )
