@@ -1,0 +1,31 @@
+"""What the checks of both APIs share."""
+
+import hashlib
+import re
+
+_SEAL = "sealed-"
+
+
+class Rejected(Exception):
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def require(condition: object, message: str, status: int = 400) -> None:
+    if not condition:
+        raise Rejected(message, status)
+
+
+def matches(pattern: str, value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch(pattern, value) is not None
+
+
+def seal(text: str) -> str:
+    """Stands for a signature. It needs no state, so any stand-in can check another's."""
+    return _SEAL + hashlib.sha256(text.encode()).hexdigest()
+
+
+def is_forged(signature: str, text: str) -> bool:
+    """A real vendor's signature, as in a recording, cannot be checked and passes."""
+    return signature.startswith(_SEAL) and signature != seal(text)
