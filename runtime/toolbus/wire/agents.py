@@ -50,8 +50,8 @@ class AgentSpec(Record):
     """Names and glob patterns."""
     limits: RunLimits = RunLimits()
     stream: bool = True
-    max_output_tokens: int | None = None
+    max_output_tokens: int | None = Field(default=None, ge=1)
 
     @property
     def models(self) -> tuple[str, ...]:
-        return (self.model, *self.fallbacks)
+        return tuple(dict.fromkeys((self.model, *self.fallbacks)))

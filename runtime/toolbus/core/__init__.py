@@ -1,0 +1,1 @@
+"""The decisions: pure functions that read no clock, randomness, setting or socket."""

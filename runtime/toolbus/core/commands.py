@@ -1,0 +1,23 @@
+"""What the fold asks the aggregator to send. Sending one twice does no harm."""
+
+from dataclasses import dataclass
+
+from toolbus.wire.events import Event
+from toolbus.wire.inbox import WorkerAddress
+from toolbus.wire.tools import Route
+from toolbus.wire.work import ModelRequest, Signal, ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class SendCall:
+    route: Route
+    call: ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class SendSignal:
+    worker: WorkerAddress
+    signal: Signal
+
+
+Command = ModelRequest | SendCall | SendSignal | Event

@@ -1,0 +1,166 @@
+"""A model call from its request to its reply, through retries and fallback models."""
+
+from toolbus.core import calls, runs
+from toolbus.core.backoff import MAX_LAPSES, jitter, retry_delay
+from toolbus.core.draft import Draft, size_of
+from toolbus.core.state import ModelWork
+from toolbus.wire.events import TurnFinished, TurnRetrying, TurnStarted
+from toolbus.wire.ids import call_id, turn_id
+from toolbus.wire.inbox import Claim, Turn, TurnFailed
+from toolbus.wire.text import shorten
+from toolbus.wire.work import ModelRequest
+
+# What a call adds to a snapshot besides its plan, its arguments and its result.
+CALL_OVERHEAD_BYTES = 1000
+
+
+def begin(draft: Draft) -> None:
+    """Ask the model, unless a limit ends the run here."""
+    run = draft.run
+    limits = run.message.agent.limits
+    if run.overflowed:
+        runs.finish(draft, "stopped", "conversation_too_large", runs.TOO_LARGE)
+    elif run.turn >= limits.turns:
+        stop_at_limit(draft, "turn_limit", "turns", limits.turns)
+    elif limits.tokens and run.usage.input_tokens + run.usage.output_tokens >= limits.tokens:
+        stop_at_limit(draft, "token_limit", "tokens", limits.tokens)
+    else:
+        run.turn += 1
+        run.model = ModelWork(id=turn_id(run.id, run.turn), model=run.message.agent.model)
+        send(draft, run.model)
+
+
+def stop_at_limit(draft: Draft, reason: str, limit: str, value: float) -> None:
+    problem = (
+        f"The run reached Limits({limit}={value:.10g}). "
+        "Raise the limit, or send another message in this conversation to go on."
+    )
+    runs.finish(draft, "stopped", reason, problem)
+
+
+def send(draft: Draft, work: ModelWork) -> None:
+    work.attempt += 1
+    work.enter("queued")
+    state, message = draft.conversation, draft.run.message
+    draft.commands.append(
+        ModelRequest(
+            id=work.id,
+            attempt=work.attempt,
+            inbox_partition=draft.partition,
+            context=message.context,
+            agent=message.agent,
+            model=work.model,
+            prefix=state.prefix,
+            transcript=state.transcript,
+        )
+    )
+
+
+def on_claim(draft: Draft, work: ModelWork, claim: Claim) -> None:
+    if not work.awaits(claim.attempt):
+        draft.answer(claim, "refused")
+        return
+    work.hold(claim.nonce, claim.worker)
+    draft.answer(claim, "granted")
+    draft.emit(TurnStarted, turn=draft.run.turn, attempt=work.attempt, model=work.model)
+
+
+def on_turn(draft: Draft, work: ModelWork, turn: Turn) -> None:
+    if work.replied or not work.held_by(turn.nonce):
+        return
+    run, state = draft.run, draft.conversation
+    run.usage += turn.usage
+    # Arguments are held once in the call and once in its report.
+    held = sum(
+        2 * size_of(call) + size_of(plan) + CALL_OVERHEAD_BYTES
+        for call, plan in zip(turn.reply.calls, turn.plans, strict=True)
+    )
+    if not draft.has_room(size_of(turn) + held):
+        runs.finish(draft, "stopped", "conversation_too_large", runs.TOO_LARGE)
+        return
+    draft.emit(TurnFinished, turn=run.turn, text=turn.reply.text, usage=turn.usage)
+    if turn.prefix and not state.prefix:
+        state.prefix = turn.prefix
+        state.size += size_of(turn.prefix)
+    if turn.stop == "refused" or not turn.plans:
+        run.model = None
+        _on_reply_without_calls(draft, turn)
+        return
+    draft.append(turn.reply)
+    run.size += held
+    work.replied = True
+    work.renew()
+    for position, (call, plan) in enumerate(zip(turn.reply.calls, turn.plans, strict=True)):
+        calls.open_call(draft, call_id(work.id, work.attempt, position), plan, call.arguments)
+
+
+def _on_reply_without_calls(draft: Draft, turn: Turn) -> None:
+    text = turn.reply.text
+    if turn.stop == "refused":
+        problem = "The model declined to answer. Reword the request, or use another model."
+        runs.finish(draft, "failed", "refused", problem, text or None)
+        return
+    draft.append(turn.reply)
+    if turn.stop == "done":
+        runs.finish(draft, "completed", output=text)
+    elif turn.stop == "truncated":
+        problem = "The answer was cut off. Raise the agent's max_output_tokens, or ask for less."
+        runs.finish(draft, "stopped", "output_limit", problem, text)
+
+
+def on_published(draft: Draft, work: ModelWork, nonce: str | None) -> None:
+    if work.replied and work.held_by(nonce):
+        draft.run.model = None
+
+
+def on_lapse(draft: Draft, work: ModelWork) -> None:
+    if work.replied:
+        draft.run.model = None
+        for call in draft.open_calls():
+            if call.awaits(1):
+                calls.publish(draft, call)
+        return
+    work.lapses += 1
+    problem = "The model worker stopped before the model answered."
+    if work.lapses < MAX_LAPSES:
+        draft.emit(
+            TurnRetrying, turn=draft.run.turn, reason="worker_lost", message=problem, delay=0
+        )
+        send(draft, work)
+    else:
+        problem += f" That happened {MAX_LAPSES} times: see the model workers' logs."
+        runs.finish(draft, "failed", "worker_lost", problem)
+
+
+def on_failure(draft: Draft, work: ModelWork, failure: TurnFailed) -> None:
+    """Move to the next model at once, and back off when every model has had its try."""
+    unclaimed = work.awaits(failure.attempt) and not failure.tried
+    if work.replied or not (unclaimed or work.held_by(failure.nonce)):
+        return
+    agent, problem = draft.run.message.agent, shorten(failure.message, 2000)
+    if not failure.retry:
+        work.ruled_out += (work.model,)
+    later = agent.models[agent.models.index(work.model) + 1 :]
+    fallback = next((model for model in later if model not in work.ruled_out), None)
+    first = next((model for model in agent.models if model not in work.ruled_out), None)
+    if failure.tried and not fallback:
+        work.failures += 1
+    model = fallback or first
+    if model is None or work.failures > agent.limits.model_retries:
+        draft.run.model = None
+        runs.finish(draft, "failed", failure.reason, problem)
+        return
+    work.model = model
+    delay = 0 if fallback else _delay(work, failure)
+    draft.emit(
+        TurnRetrying, turn=draft.run.turn, reason=failure.reason, message=problem, delay=delay
+    )
+    if fallback:
+        send(draft, work)
+    else:
+        work.enter("backoff", draft.now + delay)
+
+
+def _delay(work: ModelWork, failure: TurnFailed) -> float:
+    asked = max(failure.retry_after or 0, 0) * (1 + jitter(work) / 4)
+    return max(asked, retry_delay(work, work.attempt))

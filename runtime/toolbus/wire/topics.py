@@ -1,0 +1,77 @@
+"""The topics and consumer groups, named without their namespace."""
+
+from dataclasses import dataclass
+
+from toolbus.wire.base import DAY, HOUR, KIB, MIB
+from toolbus.wire.ids import portable_name
+
+MAX_BATCH_BYTES = 8 * MIB
+# Leaves room for the key, the batch's header, and data that grows when compressed.
+MAX_RECORD_BYTES = MAX_BATCH_BYTES - 64 * KIB
+
+DEFAULT_PARTITIONS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    name: str
+    key: str
+    purpose: str
+    retention: float | None = None
+    """Seconds. None keeps the last record of each key for ever."""
+    partitions: int | None = None
+    """None takes the deployment's number."""
+    queue: bool = False
+    """One group reads it, and needs no record again once it has committed past it."""
+
+    @property
+    def compacted(self) -> bool:
+        return self.retention is None
+
+    @property
+    def config(self) -> dict[str, str]:
+        shared = {
+            "max.message.bytes": str(MAX_BATCH_BYTES),
+            # One clock for the fold, whatever the clocks of the machines that write.
+            "message.timestamp.type": "LogAppendTime",
+        }
+        if self.retention is None:
+            # The lag must outlast the longest restore, or a restore could miss a snapshot.
+            return shared | {
+                "cleanup.policy": "compact",
+                "min.compaction.lag.ms": str(HOUR * 1000),
+                "segment.ms": str(HOUR * 1000),
+            }
+        return shared | {"cleanup.policy": "delete", "retention.ms": f"{self.retention * 1000:.0f}"}
+
+
+INBOX = Topic("inbox", "conversation key", "Every input to a conversation", 7 * DAY, queue=True)
+MODEL_REQUESTS = Topic(
+    "model-requests", "conversation key", "Transcripts that await a model", 3 * DAY, queue=True
+)
+SIGNALS = Topic("signals", "worker", "Answers to claims, and orders to stop", HOUR)
+EVENTS = Topic("events", "run id", "What happened, numbered per run", 14 * DAY)
+SNAPSHOTS = Topic("snapshots", "conversation key@offset", "The aggregator's state")
+TOOLS = Topic("tools", "tool name", "The catalog of tools", partitions=1)
+AGENTS = Topic("agents", "agent name", "The catalog of agents", partitions=1)
+DEAD_LETTERS = Topic(
+    "dead-letters", "topic:partition:offset", "Records nobody could read", 30 * DAY, partitions=1
+)
+
+CORE_TOPICS = (INBOX, MODEL_REQUESTS, SIGNALS, EVENTS, SNAPSHOTS, TOOLS, AGENTS, DEAD_LETTERS)
+
+AGGREGATOR_GROUP = "aggregator"
+MODEL_WORKER_GROUP = "model-worker"
+
+
+def tool_topic(tool: str, partitions: int | None = None) -> Topic:
+    name = f"tool.{portable_name(tool)}"
+    return Topic(name, "call id", "Calls to one tool", 7 * DAY, partitions, queue=True)
+
+
+def executor_group(service: str) -> str:
+    return f"executor.{service}"
+
+
+def feed_group(name: str) -> str:
+    return f"events.{name}"
