@@ -1,0 +1,164 @@
+"""Questions about topics and offsets, and the creation of topics."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+from toolbus.bus.base import Partition, Span
+from toolbus.bus.kafka import defects
+from toolbus.bus.kafka.cluster import Cluster
+from toolbus.errors import BusUnavailable, ConfigError, NotFound
+from toolbus.wire.topics import Topic
+
+T = TypeVar("T")
+
+CONNECT_SECONDS = 5.0
+ANSWER_SECONDS = 20.0
+ATTEMPT_SECONDS = 8.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Clients:
+    admin: AIOKafkaAdminClient
+    offsets: AIOKafkaConsumer
+    """Assigned nothing, so that its questions never wait behind a long poll."""
+
+    async def close(self) -> None:
+        await self.admin.close()
+        await defects.discard_consumer(self.offsets)
+
+
+class Admin:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._clients: _Clients | None = None
+        self._connecting = asyncio.Lock()
+        self._counts: dict[str, int] = {}
+
+    async def connect(self) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                await self._connected()
+        except (errors.KafkaError, OSError) as error:
+            raise BusUnavailable(
+                f"Cannot reach Kafka at {self._cluster.servers}. Check the address and that the "
+                "broker is up, or start one on this machine with `toolbus broker`."
+            ) from error
+
+    async def _connected(self) -> _Clients:
+        async with self._connecting:
+            if self._clients is None:
+                options = self._cluster.options
+                clients = _Clients(AIOKafkaAdminClient(**options), AIOKafkaConsumer(**options))
+                try:
+                    await clients.admin.start()
+                    await clients.offsets.start()
+                except BaseException:
+                    await clients.close()
+                    raise
+                self._clients = clients
+            return self._clients
+
+    async def close(self) -> None:
+        clients, self._clients = self._clients, None
+        if clients:
+            await clients.close()
+
+    async def _ask(self, question: Callable[[_Clients], Awaitable[T]]) -> T:
+        loop = asyncio.get_running_loop()
+        give_up = loop.time() + ANSWER_SECONDS
+        while True:
+            clients = None
+            try:
+                async with asyncio.timeout(ATTEMPT_SECONDS):
+                    clients = await self._connected()
+                    return await question(clients)
+            except (errors.KafkaError, OSError) as error:
+                # New clients learn afresh which brokers are alive.
+                if clients is self._clients:
+                    await self.close()
+                if loop.time() > give_up:
+                    raise BusUnavailable(
+                        f"Kafka at {self._cluster.servers} gave no answer in {ANSWER_SECONDS:g} s "
+                        f"({error!r}). Check that the brokers are up."
+                    ) from error
+                await asyncio.sleep(0.2)
+
+    async def topics(self, names: Sequence[str] | None = None) -> dict[str, int]:
+        # Naming a topic in the question would create it, on a broker that creates on first use.
+        described = await self._ask(lambda clients: clients.admin.describe_topics())
+        counts = {
+            self._cluster.shorten(topic["topic"]): len(topic["partitions"])
+            for topic in described
+            if self._cluster.holds(topic["topic"]) and topic["partitions"]
+        }
+        self._counts = dict(counts)
+        return counts if names is None else {name: counts[name] for name in names if name in counts}
+
+    async def create(self, topics: Sequence[Topic], partitions: int) -> dict[str, int]:
+        names = [topic.name for topic in topics]
+        counts = await self.topics(names)
+        missing = [topic for topic in topics if topic.name not in counts]
+        if not missing:
+            return counts
+        await self._ask(lambda clients: self._create(clients.admin, missing, partitions))
+        # The broker that answers next may not have heard of them yet.
+        for _ in range(int(ANSWER_SECONDS / 0.05)):
+            counts = await self.topics(names)
+            if counts.keys() == set(names):
+                return counts
+            await asyncio.sleep(0.05)
+        raise BusUnavailable("Kafka accepted new topics but does not list them. Check its logs.")
+
+    async def _create(
+        self, admin: AIOKafkaAdminClient, topics: Sequence[Topic], partitions: int
+    ) -> None:
+        replicas = min(3, len((await admin.describe_cluster())["brokers"]))
+        safety = {"min.insync.replicas": str(max(1, replicas - 1))} if replicas > 1 else {}
+        wanted = [
+            NewTopic(
+                self._cluster.qualify(topic.name),
+                topic.partitions or partitions,
+                replicas,
+                topic_configs=topic.config | safety,
+            )
+            for topic in topics
+        ]
+        for name, cause in defects.creation_failures(await admin.create_topics(wanted)).items():
+            raise ConfigError(
+                f"Kafka refused to create topic {name}: {cause.rstrip('.')}. "
+                "Have its administrator create the topics that `toolbus topics` describes."
+            )
+
+    async def spans(self, topic: str) -> dict[Partition, Span]:
+        count = await self.partition_count(topic)
+        qualified = self._cluster.qualify(topic)
+        partitions = [TopicPartition(qualified, number) for number in range(count)]
+        starts = await self._ask(lambda clients: clients.offsets.beginning_offsets(partitions))
+        ends = await self._ask(lambda clients: clients.offsets.end_offsets(partitions))
+        return {
+            self._cluster.from_kafka(each): Span(starts[each], ends[each]) for each in partitions
+        }
+
+    async def partition_count(self, topic: str, at_least: int = 1) -> int:
+        """Patient with a topic so new that not every broker has heard of it."""
+        if self._counts.get(topic, 0) >= at_least:
+            return self._counts[topic]
+        for _ in range(10):
+            if (count := (await self.topics()).get(topic, 0)) >= at_least:
+                return count
+            await asyncio.sleep(0.2)
+        lacks = f"has no partition {at_least - 1}" if count else "does not exist"
+        raise NotFound(f"Topic {self._cluster.qualify(topic)} {lacks}.")
+
+    def forget(self, topic: str) -> None:
+        self._counts.pop(topic, None)
+
+    async def committed(self, group: str) -> dict[Partition, int]:
+        qualified = self._cluster.qualify(group)
+        offsets = await self._ask(lambda each: defects.committed_offsets(each.admin, qualified))
+        return {self._cluster.from_kafka(each): offset for each, offset in offsets.items()}

@@ -1,0 +1,39 @@
+"""One namespace of one cluster: how to connect, and what things are called there."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from toolbus.bus.base import Partition
+from toolbus.bus.kafka.defects import REQUEST_TIMEOUT_MS
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    servers: str
+    namespace: str
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {
+            "bootstrap_servers": self.servers,
+            "client_id": f"toolbus-{self.namespace}",
+            "request_timeout_ms": REQUEST_TIMEOUT_MS,
+            "metadata_max_age_ms": 15_000,
+        }
+
+    def qualify(self, name: str) -> str:
+        return f"{self.namespace}.{name}"
+
+    def holds(self, qualified: str) -> bool:
+        return qualified.startswith(f"{self.namespace}.")
+
+    def shorten(self, qualified: str) -> str:
+        return qualified[len(self.namespace) + 1 :]
+
+    def to_kafka(self, partition: Partition) -> TopicPartition:
+        return TopicPartition(self.qualify(partition.topic), partition.number)
+
+    def from_kafka(self, partition: TopicPartition) -> Partition:
+        return Partition(self.shorten(partition.topic), partition.partition)

@@ -1,0 +1,185 @@
+"""Workarounds for aiokafka's defects. Nothing else in toolbus touches its private parts."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.protocol.commit import OffsetFetchRequest
+
+# One lock guards all of a client's connection attempts, so a frozen broker holds the others up
+# for this long. It must stay above the time that a rebalance may take.
+REQUEST_TIMEOUT_MS = 12_000
+SEND_SECONDS = 15.0
+STOP_SECONDS = 3.0
+STUCK_SECONDS = 30.0
+
+_TOPIC_ALREADY_EXISTS = 36
+_COORDINATOR_GONE = (errors.GroupCoordinatorNotAvailableError, errors.NotCoordinatorForGroupError)
+
+
+def _raise_offset_fetch_error(request: object, response: Any) -> None:
+    if isinstance(request, OffsetFetchRequest) and response.error_code:
+        raise errors.for_code(response.error_code)()
+
+
+def heed_offset_fetch_errors(consumer: AIOKafkaConsumer) -> None:
+    """aiokafka reads "the coordinator is loading" as "nothing committed", and starts over."""
+    coordinator = consumer._coordinator
+    send = coordinator._send_req
+
+    async def checked_send(request: object) -> Any:
+        response = await send(request)
+        try:
+            _raise_offset_fetch_error(request, response)
+        except _COORDINATOR_GONE:
+            coordinator.coordinator_dead()
+            raise
+        return response
+
+    coordinator._send_req = checked_send
+
+
+async def committed_offsets(admin: AIOKafkaAdminClient, group: str) -> dict[TopicPartition, int]:
+    """The admin client's own method overlooks the same error."""
+    request = OffsetFetchRequest(group, None)
+    response = await admin._send_request(request, await admin.find_coordinator(group))
+    _raise_offset_fetch_error(request, response)
+    return {
+        TopicPartition(topic, number): offset
+        for topic, partitions in response.topics
+        for number, offset, _, code in partitions
+        if not code and offset >= 0
+    }
+
+
+def creation_failures(response: Any) -> dict[str, str]:
+    """`create_topics` reports a refused topic without raising."""
+    return {
+        topic: detail or errors.for_code(code).__name__
+        for topic, code, detail in response.topic_errors
+        if code not in (0, _TOPIC_ALREADY_EXISTS)
+    }
+
+
+async def _briefly(step: Awaitable[object]) -> None:
+    """In a task of its own, because aiokafka's `stop()` can raise `CancelledError` unasked."""
+    task = asyncio.ensure_future(step)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    try:
+        await asyncio.wait([task], timeout=STOP_SECONDS)
+    finally:
+        task.cancel()
+
+
+async def discard_consumer(consumer: AIOKafkaConsumer) -> None:
+    """`stop()` can hang, or end halfway and leave tasks that keep the group's partitions."""
+    await _briefly(consumer.stop())
+    for name in ("_coordination_task", "_heartbeat_task", "_commit_refresh_task"):
+        if task := getattr(consumer._coordinator, name, None):
+            task.cancel()
+    if consumer._fetcher:
+        await _briefly(consumer._fetcher.close())
+    await _briefly(consumer._client.close())
+
+
+async def discard_producer(producer: AIOKafkaProducer) -> None:
+    """`stop()` waits for ever to flush while brokers are down. The sender still has the records."""
+    producer._closed = True
+    await _briefly(producer._sender.close())
+    await _briefly(producer.client.close())
+
+
+class ReplaceableProducer:
+    """An idempotent producer that is thrown away after any failure.
+
+    A failed batch keeps its sequence numbers, so every later batch for its partition would be
+    refused; and while brokers are down, a send would wait for ever.
+    """
+
+    def __init__(self, create: Callable[[], AIOKafkaProducer]) -> None:
+        self._create = create
+        self._producer: AIOKafkaProducer | None = None
+        self._starting = asyncio.Lock()
+        self._deadlines: set[asyncio.Timeout] = set()
+
+    @contextlib.asynccontextmanager
+    async def use(self) -> AsyncIterator[AIOKafkaProducer]:
+        producer = self._producer or await self._start()
+        try:
+            async with asyncio.timeout(SEND_SECONDS) as deadline:
+                self._deadlines.add(deadline)
+                try:
+                    yield producer
+                finally:
+                    self._deadlines.discard(deadline)
+        except Exception:
+            if self._producer is producer:
+                await self.discard()
+            raise
+
+    async def _start(self) -> AIOKafkaProducer:
+        async with self._starting:
+            if self._producer is None:
+                producer = self._create()
+                try:
+                    async with asyncio.timeout(SEND_SECONDS):
+                        await producer.start()
+                except BaseException:
+                    await discard_producer(producer)
+                    raise
+                self._producer = producer
+            return self._producer
+
+    async def discard(self) -> None:
+        producer, self._producer = self._producer, None
+        for deadline in self._deadlines:
+            # Their batches went down with the producer, so there is nothing left to wait for.
+            if not deadline.expired():
+                deadline.reschedule(0)
+        if producer:
+            await discard_producer(producer)
+
+
+class Stuck(Exception):
+    """The consumer must be rebuilt."""
+
+
+class WatchedPolling:
+    """Polls a consumer, and raises `Stuck` when it has silently stopped fetching.
+
+    A cancelled `getmany` disables the poll limit for good, so a poll ends by its own timeout,
+    and is cancelled only when the consumer is being thrown away.
+    """
+
+    def __init__(self, consumer: AIOKafkaConsumer) -> None:
+        self._consumer = consumer
+        self._last_well: dict[TopicPartition, float] = {}
+        self._checked = time.time()
+
+    async def poll(self) -> dict[TopicPartition, list[Any]]:
+        try:
+            async with asyncio.timeout(STUCK_SECONDS):
+                fetched: dict[TopicPartition, list[Any]] = await self._consumer.getmany(
+                    timeout_ms=1000, max_records=1000
+                )
+        except TimeoutError:
+            raise Stuck(f"no poll ended for {STUCK_SECONDS:g} s") from None
+        if time.time() - self._checked > STUCK_SECONDS / 6:
+            self._check(self._consumer.assignment(), fetched)
+        return fetched
+
+    def _check(self, assigned: Collection[TopicPartition], fetched: Collection[object]) -> None:
+        now, paused = time.time(), self._consumer.paused()
+        # A reader that held polling back, or a frozen process, is not the consumer's fault.
+        before = self._last_well if now - self._checked < STUCK_SECONDS / 2 else {}
+        self._checked, self._last_well = now, {}
+        for partition in assigned:
+            answered = (self._consumer.last_poll_timestamp(partition) or 0) / 1000
+            well = partition in paused or partition in fetched
+            self._last_well[partition] = now if well else max(answered, before.get(partition, now))
+            if now - self._last_well[partition] > STUCK_SECONDS:
+                raise Stuck(f"no fetch of {partition.topic} was answered for {STUCK_SECONDS:g} s")
