@@ -1,0 +1,98 @@
+"""An APP: the agents, tools and `lifespan` that importing a file or a module defines."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from toolbus.agent import Agent
+from toolbus.errors import ConfigError
+from toolbus.tools import Tool
+
+Named = TypeVar("Named", Agent, Tool)
+
+
+@dataclass(frozen=True, slots=True)
+class App:
+    name: str
+    agents: list[Agent]
+    tools: list[Tool]
+    lifespan: Callable[[], Any] | None
+
+
+def load_app(target: str) -> App:
+    is_file = target.lower().endswith(".py") or Path(target).name != target
+    try:
+        module = _import_file(Path(target)) if is_file else _import_module(target)
+    except _Missing as error:
+        raise ConfigError(f"{error} APP is a Python file, or a module's dotted name.") from None
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"Cannot import {target}: {_describe(error)}") from error
+    found = [
+        item
+        for value in vars(module).values()
+        for item in (value if isinstance(value, list | tuple) else [value])
+    ]
+    name = Path(target).stem if is_file else target
+    return App(
+        name=re.sub(r"[^A-Za-z0-9_-]", "-", name).strip("-_")[:64] or "app",
+        agents=distinct(Agent, [item for item in found if isinstance(item, Agent)]),
+        tools=distinct(Tool, [item for item in found if isinstance(item, Tool)]),
+        lifespan=getattr(module, "lifespan", None),
+    )
+
+
+def distinct(kind: type[Named], items: Iterable[Named]) -> list[Named]:
+    """One of each, however often it is listed. Two with one name are a mistake."""
+    by_name: dict[str, Named] = {}
+    for item in items:
+        if not isinstance(item, kind):
+            hint = "Decorate it with @tool." if kind is Tool else "Pass Agent objects."
+            raise ConfigError(f"{item!r} is no {kind.__name__}. {hint}")
+        if by_name.setdefault(item.name, item) is not item:
+            raise ConfigError(f"Two {kind.__name__.lower()}s are named {item.name!r}. Rename one.")
+    return list(by_name.values())
+
+
+class _Missing(Exception):
+    pass
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise _Missing(f"There is no file {path}.")
+    # As for `python FILE`, its neighbours can be imported. It must not displace a loaded module.
+    sys.path.insert(0, str(path.resolve().parent))
+    name = path.stem if path.stem not in sys.modules else f"toolbus_app_{path.stem}"
+    loader = importlib.machinery.SourceFileLoader(name, str(path.resolve()))
+    spec = importlib.util.spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise _Missing(f"There is no module {name}.") from None
+        raise
+
+
+def _describe(error: BaseException) -> str:
+    """The error, and the last line of the user's own code that led to it."""
+    cause = str(error) if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
+    not_theirs = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(not_theirs)]
+    return f"{cause} ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else cause

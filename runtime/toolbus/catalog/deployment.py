@@ -1,0 +1,77 @@
+"""A namespace's core topics, and which partition of them a record belongs on."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from toolbus.bus import Bus, Partition
+from toolbus.catalog.table import Table
+from toolbus.errors import ConfigError
+from toolbus.wire import topics
+from toolbus.wire.base import Decoder, encode
+from toolbus.wire.ids import call_partition, conversation_key, partition_of
+from toolbus.wire.inbox import Input
+from toolbus.wire.tools import Layout, Route
+from toolbus.wire.work import ToolCall
+
+_LAYOUT_KEY = "@layout"
+# A conversation has the same partition number in each of these.
+_ALIGNED = (topics.INBOX, topics.SNAPSHOTS, topics.EVENTS)
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    bus: Bus
+    partitions: dict[str, int]
+
+    def partition(self, topic: topics.Topic, any_id: str) -> Partition:
+        number = partition_of(conversation_key(any_id), self.partitions[topic.name])
+        return Partition(topic.name, number)
+
+    def post(self, record: Input) -> asyncio.Future[None]:
+        """Append to the inbox of the record's conversation."""
+        partition = self.partition(topics.INBOX, record.id)
+        return self.bus.send(partition, conversation_key(record.id), encode(record))
+
+    def send_call(self, route: Route, call: ToolCall) -> asyncio.Future[None]:
+        partition = Partition(route.topic, call_partition(call.id, route.partitions))
+        return self.bus.send(partition, call.id, encode(call))
+
+
+class _Layouts(Table[Layout]):
+    def _is_entry(self, key: str) -> bool:
+        return key == _LAYOUT_KEY
+
+
+async def create_deployment(bus: Bus, partitions: int) -> Deployment:
+    """Create what is missing. The first role to start decides the number of partitions."""
+    inbox = (await bus.create([topics.INBOX], partitions))[topics.INBOX.name]
+    wanted = [
+        replace(topic, partitions=inbox) if topic in _ALIGNED else topic
+        for topic in topics.CORE_TOPICS
+    ]
+    counts = await bus.create(wanted, partitions)
+    async with _Layouts(bus, topics.TOOLS, Decoder(Layout)) as layouts:
+        layout = layouts.entries.get(_LAYOUT_KEY)
+        _check_alignment(counts, layout.inbox_partitions if layout else inbox)
+        if layout is None:
+            await layouts.write({_LAYOUT_KEY: Layout(inbox_partitions=inbox)})
+    return Deployment(bus, counts)
+
+
+async def find_deployment(bus: Bus) -> Deployment | None:
+    """For those who only use a deployment, and must not create one by a slip of the namespace."""
+    counts = await bus.topics()
+    if any(topic.name not in counts for topic in topics.CORE_TOPICS):
+        return None
+    _check_alignment(counts, counts[topics.SNAPSHOTS.name])
+    return Deployment(bus, counts)
+
+
+def _check_alignment(counts: dict[str, int], expected: int) -> None:
+    for topic in _ALIGNED:
+        if counts[topic.name] != expected:
+            raise ConfigError(
+                f"Topic {topic.name} has {counts[topic.name]} partitions, but this namespace was "
+                f"laid out for {expected}, so conversations would lose their state. "
+                "The number cannot change: move to a new namespace."
+            )

@@ -1,0 +1,217 @@
+"""`Client`: how an application talks to a deployment."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+from pydantic import ValidationError
+
+from toolbus.bus import MAX_BACKLOG_BYTES, Bus, Delivery, acknowledged, check_name, open_bus
+from toolbus.catalog import AgentCatalog, Deployment, find_deployment
+from toolbus.client.feed import Feed
+from toolbus.client.handle import RunHandle
+from toolbus.client.history import events_in, run_history, unfolded_message
+from toolbus.client.messages import check_call_id, check_run_id, new_message
+from toolbus.core.view import RunView
+from toolbus.errors import BusUnavailable, ConfigError, NotFound
+from toolbus.wire.base import describe_problems
+from toolbus.wire.events import Event
+from toolbus.wire.ids import run_id, run_of
+from toolbus.wire.inbox import Cancel, Decision, Message
+from toolbus.wire.reports import RunResult
+from toolbus.wire.text import encodable
+from toolbus.wire.topics import EVENTS
+
+
+class Client:
+    """Use as `async with Client("kafka://HOST:PORT") as client`. One serves any number of runs."""
+
+    def __init__(self, bus: str, *, namespace: str = "toolbus") -> None:
+        self._url, self._namespace = bus, namespace
+        self._bus: Bus | None = None
+        self._stack = AsyncExitStack()
+        self._opening = asyncio.Lock()
+        self._deployment: Deployment | None = None
+        self._agents: AgentCatalog | None = None
+        self._handles: WeakValueDictionary[str, RunHandle] = WeakValueDictionary()
+        self._feeds: set[Feed] = set()
+
+    async def __aenter__(self) -> Self:
+        # A Runtime lends its own bus.
+        self._bus = self._bus or await self._stack.enter_async_context(
+            open_bus(self._url, self._namespace)
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for handle in self._handles.values():
+            handle._close()
+        self._handles.clear()
+        for feed in list(self._feeds):
+            await feed.close()
+        self._bus = self._deployment = self._agents = None
+        await self._stack.aclose()
+
+    async def submit(
+        self,
+        agent: str,
+        input: str,
+        *,
+        conversation: str | None = None,
+        id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        repin: bool = False,
+    ) -> RunHandle:
+        """Start a run, and return once the bus has it.
+
+        Args:
+            agent: Its name.
+            input: The user's message. It queues if the conversation has a run in progress.
+            conversation: Any name. Runs that share one share their history.
+            id: An idempotency key: the same again gives a handle to the first run.
+            context: For tools to read as `Context.values`. The model never sees it.
+            repin: Take the agent's instructions and tools afresh, instead of those that the
+                conversation began with. This voids the provider's prompt cache.
+        """
+        if not isinstance(agent, str):
+            raise ConfigError(f"Give the agent's name, not {agent!r}.")
+        spec = await (await self._catalog()).find(agent)
+        return await self._start(new_message(spec, input, conversation, id, context, repin))
+
+    async def run(
+        self,
+        agent: str,
+        input: str,
+        *,
+        conversation: str | None = None,
+        id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        repin: bool = False,
+    ) -> RunResult:
+        """`submit`, then wait for the result."""
+        handle = await self.submit(
+            agent, input, conversation=conversation, id=id, context=context, repin=repin
+        )
+        return await handle.result()
+
+    async def get(self, run: str) -> RunResult:
+        """A run as it stands now, open calls included."""
+        if result := (await self._view(run)).result():
+            return result
+        if message := await unfolded_message(await self._open(), run):
+            agent, conversation = message.agent.name, message.conversation
+            return RunResult(id=run, conversation=conversation, agent=agent, status="running")
+        # The aggregator may have got to it between the two looks.
+        if result := (await self._view(run)).result():
+            return result
+        raise NotFound(
+            f"There is no run {run} in namespace {self._namespace!r}. Check the id; "
+            "a run is kept for as long as the `events` topic keeps records."
+        )
+
+    async def cancel(self, run: str) -> None:
+        """Ask for a run to end. It does nothing to one that has ended."""
+        await self.get(run)
+        await acknowledged([(await self._open()).post(Cancel(id=run))])
+
+    async def retry(self, run: str) -> RunHandle:
+        """Take a failed run up from its last turn, as a new run. No finished call runs again."""
+        view = await self._view(run)
+        if not (view.submitted and view.final and view.final.status == "failed"):
+            status = (await self.get(run)).status
+            raise ConfigError(
+                f"Run {run} is {status}, and only a failed run can be retried. "
+                "Submit a new message to its conversation instead."
+            )
+        first = view.submitted
+        return await self._start(
+            Message(
+                id=run_id(first.conversation, f"retry of {run}"),
+                conversation=first.conversation,
+                agent=await (await self._catalog()).find(first.agent),
+                context=first.context,
+                resumes=run,
+            )
+        )
+
+    async def decide(self, call: str, approve: bool, *, by: str = "", reason: str = "") -> None:
+        """Answer a call that awaits approval. Of two decisions, the first on the bus counts."""
+        check_call_id(call)
+        if not isinstance(approve, bool):
+            raise ConfigError(f"`approve` must be True or False, not {approve!r}.")
+        try:
+            decision = Decision(
+                id=call, approve=approve, by=encodable(by), reason=encodable(reason)
+            )
+        except ValidationError as error:
+            raise ConfigError(f"Invalid decision: {describe_problems(error)}.") from None
+        statuses = {each.id: each.status for each in (await self.get(run_of(call))).calls}
+        if statuses.get(call) != "awaiting_approval":
+            state = f"its status is {statuses[call]}" if call in statuses else "its run has none"
+            raise NotFound(f"Call {call} does not await approval: {state}.")
+        await acknowledged([(await self._open()).post(decision)])
+
+    async def events(self, *, group: str) -> AsyncIterator[Event]:
+        """Every run's events, from where the group last stopped, or else from the oldest kept.
+
+        Readers in one group share the runs. After a restart the last few events may come again.
+        """
+        feed = Feed((await self._open()).bus, check_name("group name", group))
+        self._feeds.add(feed)
+        try:
+            async for event in feed.events():
+                yield event
+        finally:
+            await feed.close()
+            self._feeds.discard(feed)
+
+    async def _view(self, run: str) -> RunView:
+        view = RunView()
+        for event in await run_history(await self._open(), check_run_id(run)):
+            view.apply(event)
+        return view
+
+    async def _start(self, message: Message) -> RunHandle:
+        deployment = await self._open()
+        if deployment.bus.backlog > MAX_BACKLOG_BYTES:
+            raise BusUnavailable("Too much is waiting to be sent to the bus. Submit again later.")
+        handle = self._handles.get(message.id)
+        if handle is None:
+            handle = RunHandle(deployment, message.id, message.conversation)
+            self._handles[message.id] = handle
+        try:
+            await acknowledged([deployment.post(message)])
+        except BusUnavailable as error:
+            hint = f"If run {message.id} does start, submitting the same `id` again finds it."
+            raise BusUnavailable(f"{error} {hint}") from None
+        return handle
+
+    async def _open(self) -> Deployment:
+        if self._bus is None:
+            raise ConfigError("The client is not open. Use it inside `async with`.")
+        self._deployment = self._deployment or await find_deployment(self._bus)
+        if self._deployment is None:
+            raise NotFound(
+                f"Namespace {self._namespace!r} on {self._url} has no agents or runs. Check the "
+                "namespace, or publish an agent with `toolbus agents apply APP`."
+            )
+        return self._deployment
+
+    async def _catalog(self) -> AgentCatalog:
+        """Also starts the one reader of `events`, from a position fixed before any submit."""
+        async with self._opening:
+            if self._agents is None:
+                bus = (await self._open()).bus
+                spans = await bus.spans(EVENTS.name)
+                agents = await self._stack.enter_async_context(AgentCatalog(bus))
+                reader = bus.follow({each: span.end for each, span in spans.items()}, self._read)
+                self._stack.push_async_callback(reader.close)
+                self._agents = agents
+            return self._agents
+
+    async def _read(self, records: Sequence[Delivery]) -> None:
+        for record in records:
+            if handle := self._handles.get(record.key):
+                handle._receive(events_in(record))

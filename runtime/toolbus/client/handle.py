@@ -1,0 +1,85 @@
+"""One submitted run, as its caller holds it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+
+from toolbus.bus import acknowledged
+from toolbus.catalog import Deployment
+from toolbus.client.history import run_history
+from toolbus.errors import BusUnavailable, NotFound
+from toolbus.wire.events import Event, RunFinished, RunRepeated
+from toolbus.wire.inbox import Cancel
+from toolbus.wire.reports import RunResult
+
+
+class RunHandle:
+    """Dropping a handle does not stop its run."""
+
+    def __init__(self, deployment: Deployment, id: str, conversation: str) -> None:
+        self.id, self.conversation = id, conversation
+        self._deployment = deployment
+        self._events: dict[int, Event] = {}
+        self._oldest = 1
+        """Higher when the run's first events have passed their retention."""
+        self._result: RunResult | None = None
+        self._news = asyncio.Event()
+        self._began_earlier = self._closed = False
+
+    def __repr__(self) -> str:
+        return f"RunHandle({self.id!r})"
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Every event of the run from its first, once each and in order, ending with the run."""
+        number = self._oldest
+        while True:
+            while number not in self._events:
+                await self._wait()
+                number = max(number, self._oldest)
+            yield (event := self._events[number])
+            if isinstance(event, RunFinished):
+                return
+            number += 1
+
+    async def result(self) -> RunResult:
+        """Wait for the run to end. A run that fails is a result too, not an exception."""
+        while self._result is None:
+            await self._wait()
+        return self._result
+
+    async def cancel(self) -> None:
+        """Ask for the run to end. `result()` says whether it was in time."""
+        await acknowledged([self._deployment.post(Cancel(id=self.id))])
+
+    async def _wait(self) -> None:
+        if self._closed:
+            raise BusUnavailable(
+                f"The client was closed before run {self.id} ended. Wait for the result inside "
+                "the `async with` block, or look the run up later with client.get()."
+            )
+        if not self._began_earlier:
+            self._news.clear()
+            await self._news.wait()
+            return
+        history = await run_history(self._deployment, self.id)
+        if not history and not self._events:
+            raise NotFound(
+                f"Run {self.id} was submitted before, and its events have passed their retention. "
+                "Use a new id to run it again."
+            )
+        self._began_earlier = False
+        self._receive(history)
+        self._oldest = min(self._events)
+
+    def _receive(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event.seq:
+                self._events.setdefault(event.seq, event)
+            if isinstance(event, RunFinished):
+                self._result = event.result
+            elif isinstance(event, RunRepeated):
+                self._began_earlier = 1 not in self._events
+        self._news.set()
+
+    def _close(self) -> None:
+        self._closed = True
+        self._news.set()

@@ -1,0 +1,86 @@
+"""Checks what a caller submits, and makes the run's first record of it."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from toolbus.errors import ConfigError, NotFound
+from toolbus.wire.agents import AgentSpec
+from toolbus.wire.base import KIB, MIB, JsonObject
+from toolbus.wire.ids import RUN_PATTERN, WORK_PATTERN, run_id
+from toolbus.wire.inbox import Message
+from toolbus.wire.text import MAX_JSON_DEPTH, encodable, too_deep
+
+MAX_INPUT_BYTES = 4 * MIB
+MAX_CONTEXT_BYTES = 64 * KIB
+MAX_NAME_CHARS = 256
+
+
+def new_message(
+    agent: AgentSpec,
+    input: str,
+    conversation: str | None,
+    id: str | None,
+    context: Mapping[str, Any] | None,
+    repin: bool,
+) -> Message:
+    key = secrets.token_hex(16) if id is None else _name("id", id)
+    if conversation is None:
+        conversation = hashlib.sha256(key.encode()).hexdigest()[:32]
+    conversation = _name("conversation", conversation)
+    return Message(
+        id=run_id(conversation, key),
+        conversation=conversation,
+        agent=agent,
+        input=_input(input),
+        context=_context(context or {}),
+        repin=repin,
+    )
+
+
+def _name(what: str, value: str) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_NAME_CHARS:
+        raise ConfigError(f"The {what} must be a string of 1 to {MAX_NAME_CHARS} characters.")
+    return encodable(value)
+
+
+def _input(text: str) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise ConfigError("The input must be a string that is not blank.")
+    text = encodable(text)
+    if (size := len(to_json(text))) > MAX_INPUT_BYTES:
+        raise ConfigError(
+            f"The input has {size:,} bytes, and the limit is {MAX_INPUT_BYTES // MIB} MiB. "
+            "Store it elsewhere, and give the agent a tool that reads it."
+        )
+    return text
+
+
+def _context(values: Mapping[str, Any]) -> JsonObject:
+    try:
+        encoded = to_json({**values})
+        context: JsonObject = from_json(encoded, allow_inf_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"The context must be a dictionary of JSON values ({error}).") from None
+    if len(encoded) > MAX_CONTEXT_BYTES or too_deep(context):
+        raise ConfigError(
+            f"The context travels with every call, so it may hold {MAX_CONTEXT_BYTES // KIB} KiB, "
+            f"{MAX_JSON_DEPTH} levels deep. Pass ids, and let tools look the rest up."
+        )
+    return context
+
+
+def check_run_id(id: str) -> str:
+    if not re.fullmatch(RUN_PATTERN, str(id)):
+        raise NotFound(f"{str(id)[:100]!r} is not a run's id. Use the `id` of a handle or result.")
+    return id
+
+
+def check_call_id(id: str) -> str:
+    if not re.fullmatch(WORK_PATTERN, str(id)) or id.count("-") < 4:
+        raise NotFound(f"{str(id)[:100]!r} is not a call's id. Use the `id` of one of run.calls.")
+    return id

@@ -1,0 +1,92 @@
+"""`Runtime`: every role in this process."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
+from typing import Any
+
+from toolbus.agent import Agent, scripted_models, spec_of, tool_objects
+from toolbus.app import distinct
+from toolbus.bus import Bus, is_embedded, open_bus
+from toolbus.catalog import AgentCatalog, ToolCatalog, create_deployment, publish_agents
+from toolbus.client import Client
+from toolbus.services.aggregator import aggregator
+from toolbus.services.executor import executor
+from toolbus.services.model_worker import model_worker
+from toolbus.services.role import until_ready
+from toolbus.tools import Tool
+from toolbus.wire.topics import DEFAULT_PARTITIONS
+
+DRAIN_SECONDS = 5.0
+
+
+class Runtime:
+    """Use as `async with Runtime(agents=[...], tools=[...]) as client`.
+
+    Args:
+        agents: Published on entry.
+        tools: Served by this process. On `memory://` and SQLite, so are the tool objects that
+            the agents list.
+        bus: `memory://`, `sqlite:///FILE` or `kafka://HOST:PORT`.
+        namespace: Prefixes every topic and group.
+        lifespan: An async function that yields once. Tools get its value as `Context.resources`.
+        service: The name under which the tools are announced.
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[Agent] = (),
+        tools: Iterable[Tool] = (),
+        *,
+        bus: str = "memory://",
+        namespace: str = "toolbus",
+        lifespan: Callable[[], Any] | None = None,
+        service: str = "runtime",
+    ) -> None:
+        self._embedded = is_embedded(bus)
+        self._agents = distinct(Agent, agents)
+        implied = tool_objects(self._agents) if self._embedded else []
+        self._tools = distinct(Tool, [*tools, *implied])
+        self._url, self._namespace, self._lifespan = bus, namespace, lifespan
+        # A file has one owner at a time, whose name must not decide which calls it finds there.
+        self._service = "runtime" if self._embedded else service
+
+    async def __aenter__(self) -> Client:
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            bus = await enter(open_bus(self._url, self._namespace))
+            deployment = await create_deployment(bus, 1 if self._embedded else DEFAULT_PARTITIONS)
+            await publish_agents(bus, map(spec_of, self._agents))
+            if self._embedded:
+                await self._retire_the_rest(bus)
+            # Left in reverse, so the aggregator still answers while the workers drain.
+            roles = [await enter(aggregator(deployment))]
+            if self._tools:
+                serving = executor(
+                    deployment,
+                    self._tools,
+                    service=self._service,
+                    lifespan=self._lifespan,
+                    drain_seconds=DRAIN_SECONDS,
+                )
+                roles.append(await enter(serving))
+            scripts = scripted_models(self._agents)
+            roles.append(
+                await enter(model_worker(deployment, scripts, drain_seconds=DRAIN_SECONDS))
+            )
+            for role in roles:
+                await until_ready(role)
+            client = Client(self._url, namespace=self._namespace)
+            client._bus = bus
+            await enter(client)
+            self._stack = stack.pop_all()
+        return client
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def _retire_the_rest(self, bus: Bus) -> None:
+        """No other process can serve what an earlier version of the app left in the file."""
+        async with ToolCatalog(bus) as tools, AgentCatalog(bus) as agents:
+            await tools.remove(tools.entries.keys() - {tool.name for tool in self._tools})
+            gone = agents.entries.keys() - {agent.name for agent in self._agents}
+            await agents.write(dict.fromkeys(gone))

@@ -1,0 +1,57 @@
+"""The aggregator: folds the inbox partitions that its group gives it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from itertools import groupby
+
+from toolbus.bus import Delivery, Partition
+from toolbus.catalog import Deployment
+from toolbus.services.aggregator.owner import PartitionOwner
+from toolbus.services.role import Role
+from toolbus.wire.topics import AGGREGATOR_GROUP, INBOX
+
+
+@asynccontextmanager
+async def aggregator(deployment: Deployment, *, accept_loss: bool = False) -> AsyncIterator[Role]:
+    member = _Aggregator(deployment, accept_loss)
+    try:
+        yield member
+    finally:
+        await member.close()
+
+
+class _Aggregator:
+    def __init__(self, deployment: Deployment, accept_loss: bool) -> None:
+        self._deployment, self._accept_loss = deployment, accept_loss
+        self._owners: dict[Partition, PartitionOwner] = {}
+        self._subscription = deployment.bus.subscribe(AGGREGATOR_GROUP, [INBOX.name], self)
+
+    def problem(self) -> str | None:
+        if not self._subscription.joined:
+            return "not in its consumer group"
+        return next((owner.problem for owner in self._owners.values() if owner.problem), None)
+
+    def assigned(self, partitions: Collection[Partition]) -> None:
+        for partition in [each for each in self._owners if each not in partitions]:
+            self._owners.pop(partition).abandon()
+        for partition in partitions:
+            if partition not in self._owners:
+                self._owners[partition] = PartitionOwner(
+                    self._deployment, self._subscription, partition, self._accept_loss
+                )
+            self._owners[partition].take_up()
+
+    def deliver(self, records: Sequence[Delivery]) -> None:
+        for partition, batch in groupby(records, key=lambda record: record.partition):
+            self._owners[partition].fold(batch)
+
+    async def revoked(self) -> None:
+        await asyncio.gather(*(owner.hand_over() for owner in self._owners.values()))
+
+    async def close(self) -> None:
+        try:
+            await self._subscription.close()
+        finally:
+            for owner in self._owners.values():
+                owner.abandon()

@@ -1,0 +1,70 @@
+"""Sends the fold's commands, and knows when all so far are acknowledged."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Sequence
+
+from toolbus.bus import Partition, Unsendable
+from toolbus.catalog import Deployment
+from toolbus.core.commands import Command, SendCall, SendSignal
+from toolbus.wire.base import MIB, encode
+from toolbus.wire.events import Event, EventBatch
+from toolbus.wire.ids import conversation_key
+from toolbus.wire.inbox import Undeliverable
+from toolbus.wire.topics import EVENTS, MODEL_REQUESTS, SIGNALS
+from toolbus.wire.work import ModelRequest
+
+log = logging.getLogger(__name__)
+
+# An acknowledgement, and the work and attempt that fail if it is refused.
+Pending = tuple[asyncio.Future[None], tuple[str, int] | None]
+
+
+class Outbox:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment, self._bus = deployment, deployment.bus
+        self._pending: list[Pending] = []
+
+    def send(self, commands: Iterable[Command]) -> None:
+        events: dict[str, list[Event]] = {}
+        for command in commands:
+            match command:
+                case ModelRequest():
+                    partition = self._deployment.partition(MODEL_REQUESTS, command.id)
+                    ack = self._bus.send(partition, conversation_key(command.id), encode(command))
+                    self._pending.append((ack, (command.id, command.attempt)))
+                case SendCall(route, call):
+                    ack = self._deployment.send_call(route, call)
+                    self._pending.append((ack, (call.id, call.attempt)))
+                case SendSignal(worker, signal):
+                    partition = Partition(SIGNALS.name, worker.partition)
+                    self.track(self._bus.send(partition, worker.key, encode(signal)))
+                case _:
+                    events.setdefault(command.run, []).append(command)
+        for run, batch in events.items():
+            self._send_events(run, batch)
+
+    def _send_events(self, run: str, events: Sequence[Event]) -> None:
+        value = encode(EventBatch(events=tuple(events)))
+        if len(value) > MIB and len(events) > 1:
+            half = len(events) // 2
+            self._send_events(run, events[:half])
+            self._send_events(run, events[half:])
+        else:
+            self.track(self._bus.send(self._deployment.partition(EVENTS, run), run, value))
+
+    def track(self, ack: asyncio.Future[None]) -> None:
+        self._pending.append((ack, None))
+
+    async def flush(self) -> None:
+        """Wait for what was sent before this call. What can never be sent fails its work."""
+        pending = list(self._pending)
+        for ack, work in pending:
+            try:
+                await ack
+            except Unsendable as error:
+                log.error("A record can never be sent: %s", error)
+                if work:
+                    failure = Undeliverable(id=work[0], attempt=work[1], cause=str(error))
+                    await self._deployment.post(failure)
+        del self._pending[: len(pending)]

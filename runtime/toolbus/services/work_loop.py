@@ -1,0 +1,243 @@
+"""The consumer loop that model workers and executors share.
+
+Many records are in flight and finish in any order. Polling never stops; a full lane pauses its
+partitions instead. Work that has started goes on through a rebalance.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from toolbus.bus import Bus, Delivery, Partition
+from toolbus.services.dead_letters import send_dead_letter
+from toolbus.services.offsets import OffsetLedger
+from toolbus.wire.base import MIB, Decoder, NewerFormat, Unreadable
+from toolbus.wire.work import Job
+
+log = logging.getLogger(__name__)
+
+J = TypeVar("J", bound=Job)
+
+MAX_WAITING_RECORDS = 1000
+MAX_WAITING_BYTES = 32 * MIB
+COMMIT_SECONDS = 0.5
+# Long enough for running work to get its first lease in, so the next owner need not repeat it.
+HANDOVER_SECONDS = 2.5
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    """One record's place in the loop."""
+
+    record: Delivery
+    ledger: OffsetLedger
+    on_settled: Callable[[], None]
+    settled: bool = False
+    straggler: asyncio.Task[Any] | None = None
+    """Work that was told to stop. It keeps the slot until it really has."""
+
+    def settle(self) -> None:
+        """Call once the inbox knows enough that the record need not be delivered again."""
+        if not self.settled:
+            self.settled = True
+            self.ledger.settle(self.record.offset)
+            self.on_settled()
+
+
+@dataclass(slots=True)
+class Lane:
+    """One topic's limits, and its records that have not started."""
+
+    concurrency: int
+    rate: float | None = None
+    waiting: deque[tuple[Any, Ticket]] = field(default_factory=deque)
+    waiting_bytes: int = 0
+    running: int = 0
+    paused: bool = False
+    next_start: float = 0
+    timer: asyncio.TimerHandle | None = None
+
+    @property
+    def fullness(self) -> float:
+        return max(len(self.waiting) / MAX_WAITING_RECORDS, self.waiting_bytes / MAX_WAITING_BYTES)
+
+
+class WorkLoop(Generic[J]):
+    def __init__(
+        self,
+        bus: Bus,
+        group: str,
+        lanes: Mapping[str, Lane],
+        decode: Decoder[J],
+        handle: Callable[[J, Ticket], Awaitable[None]],
+    ) -> None:
+        self._bus, self._lanes, self._decode, self._handle = bus, lanes, decode, handle
+        self._loop = asyncio.get_running_loop()
+        self._ledgers: dict[Partition, OffsetLedger] = {}
+        self._committed: dict[Partition, int] = {}
+        self._halted: dict[Partition, str] = {}
+        self._tasks: dict[asyncio.Task[None], Ticket] = {}
+        self._stragglers: set[asyncio.Task[Any]] = set()
+        self._progress = asyncio.Event()
+        self._uncommitted = asyncio.Event()
+        self._committer = asyncio.create_task(self._keep_committing())
+        self._subscription = bus.subscribe(group, list(lanes), self)
+
+    def problem(self) -> str | None:
+        """Why the role is not ready, if it is not."""
+        if not self._subscription.joined:
+            return "not in its consumer group"
+        return next(iter(self._halted.values()), None)
+
+    def assigned(self, partitions: Collection[Partition]) -> None:
+        self._ledgers = {partition: OffsetLedger() for partition in partitions}
+        self._committed, self._halted = {}, {}
+
+    def deliver(self, records: Sequence[Delivery]) -> None:
+        for record in records:
+            if record.partition not in self._halted:
+                self._admit(record)
+        for topic in dict.fromkeys(record.partition.topic for record in records):
+            self._pump(topic)
+
+    async def revoked(self) -> None:
+        for lane in self._lanes.values():
+            lane.waiting.clear()
+            lane.waiting_bytes, lane.paused = 0, False
+        try:
+            async with asyncio.timeout(HANDOVER_SECONDS):
+                while not all(ticket.settled for ticket in self._tasks.values()):
+                    self._progress.clear()
+                    await self._progress.wait()
+        except TimeoutError:
+            log.info("Handing over records that are still open; they will be delivered again")
+        await self._commit()
+        self._ledgers = {}
+
+    def _admit(self, record: Delivery) -> None:
+        ticket = Ticket(record, self._ledgers[record.partition], self._on_settled)
+        try:
+            job = self._decode(record.value)
+        except NewerFormat as error:
+            topic, number = record.partition
+            self._halted[record.partition] = problem = f"{topic}:{number} is paused: {error}"
+            self._subscription.pause(record.partition)
+            log.error("%s", problem)
+            return
+        except Unreadable as error:
+            self._spawn(self._bury(ticket, str(error)), ticket)
+        else:
+            lane = self._lanes[record.partition.topic]
+            lane.waiting.append((job, ticket))
+            lane.waiting_bytes += len(record.value or b"")
+        ticket.ledger.open(record.offset)
+
+    def _pump(self, topic: str) -> None:
+        lane = self._lanes[topic]
+        while lane.waiting and lane.running < lane.concurrency and lane.timer is None:
+            job, ticket = lane.waiting[0]
+            expired = job.expires_at is not None and job.expires_at < time.time()
+            if lane.rate and not expired:
+                if (wait := lane.next_start - self._loop.time()) > 0:
+                    lane.timer = self._loop.call_later(wait, self._on_rate_timer, topic)
+                    break
+                lane.next_start = self._loop.time() + 1 / lane.rate
+            lane.waiting.popleft()
+            lane.waiting_bytes -= len(ticket.record.value or b"")
+            if expired:
+                # The aggregator answers it with a timeout; running it would only slow the rest.
+                ticket.settle()
+            else:
+                lane.running += 1
+                self._spawn(self._work(job, ticket), ticket)
+        self._regulate(topic, lane)
+
+    def _on_rate_timer(self, topic: str) -> None:
+        self._lanes[topic].timer = None
+        self._pump(topic)
+
+    def _regulate(self, topic: str, lane: Lane) -> None:
+        paused = lane.fullness >= (0.5 if lane.paused else 1)
+        if paused == lane.paused:
+            return
+        lane.paused = paused
+        for partition in self._ledgers:
+            if partition.topic == topic and partition not in self._halted:
+                (self._subscription.pause if paused else self._subscription.resume)(partition)
+
+    def _spawn(self, work: Coroutine[Any, Any, None], ticket: Ticket) -> None:
+        task = self._loop.create_task(work)
+        self._tasks[task] = ticket
+        task.add_done_callback(self._tasks.pop)
+
+    async def _work(self, job: J, ticket: Ticket) -> None:
+        try:
+            await self._handle(job, ticket)
+            ticket.settle()
+        except Exception as error:
+            log.exception("Handling %s failed", job.id)
+            await self._bury(ticket, repr(error))
+        finally:
+            topic = ticket.record.partition.topic
+            if ticket.straggler and not ticket.straggler.done():
+                self._stragglers.add(ticket.straggler)
+                ticket.straggler.add_done_callback(lambda task: self._free_slot(topic, task))
+            else:
+                self._free_slot(topic, ticket.straggler)
+
+    def _free_slot(self, topic: str, straggler: asyncio.Task[Any] | None) -> None:
+        if straggler:
+            self._stragglers.discard(straggler)
+            if not straggler.cancelled() and (error := straggler.exception()):
+                log.warning("Work that was told to stop then failed", exc_info=error)
+        self._lanes[topic].running -= 1
+        self._pump(topic)
+
+    async def _bury(self, ticket: Ticket, cause: str) -> None:
+        await send_dead_letter(self._bus, ticket.record, cause)
+        ticket.settle()
+
+    def _on_settled(self) -> None:
+        self._progress.set()
+        self._uncommitted.set()
+
+    async def _keep_committing(self) -> None:
+        while True:
+            await self._uncommitted.wait()
+            await asyncio.sleep(COMMIT_SECONDS)
+            self._uncommitted.clear()
+            await self._commit()
+
+    async def _commit(self) -> None:
+        offsets = {
+            partition: ledger.committable
+            for partition, ledger in self._ledgers.items()
+            if ledger.committable and ledger.committable != self._committed.get(partition)
+        }
+        if not offsets:
+            return
+        if await self._subscription.commit(offsets):
+            self._committed.update(offsets)
+        else:
+            self._uncommitted.set()
+
+    async def close(self, drain_seconds: float) -> None:
+        """Leave the group, let running work finish, and interrupt what is left after the wait."""
+        try:
+            await self._subscription.close()
+            if self._tasks:
+                await asyncio.wait(list(self._tasks), timeout=drain_seconds)
+        finally:
+            unfinished = [self._committer, *self._tasks]
+            for task in unfinished:
+                task.cancel()
+            await asyncio.wait(unfinished)
+            if self._stragglers:
+                # Gives them a moment to clean up. A thread cannot be stopped, only left behind.
+                await asyncio.wait(list(self._stragglers), timeout=0.2)
+            for straggler in self._stragglers:
+                straggler.cancel()
