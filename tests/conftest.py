@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.kafka"]
+pytest_plugins = ["tests.support.kafka", "tests.support.processes"]
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +11,11 @@ def _no_outside_settings(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_", "TOOLBUS_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=["sqlite", pytest.param("kafka", marks=pytest.mark.kafka)])
+def bus_url(request, tmp_path):
+    """Runs a test once on each bus."""
+    if request.param == "kafka":
+        return request.getfixturevalue("kafka").url
+    return f"sqlite:///{tmp_path / 'bus.db'}"

@@ -1,0 +1,37 @@
+"""The arguments and flags that commands share. Each setting is also a TOOLBUS_* variable."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+DEFAULT_KAFKA = "kafka://127.0.0.1:9092"
+DEFAULT_NAMESPACE = "toolbus"
+
+
+def setting(name: str, help: str, **details: Any) -> Any:
+    variable = f"TOOLBUS_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=variable, help=help, **details)
+
+
+class Level(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+App = Annotated[str, typer.Argument(metavar="APP", help="A Python file, or a module's name.")]
+Text = Annotated[str, typer.Argument(metavar="TEXT", help="The message; - reads standard input.")]
+
+Bus = Annotated[
+    str, setting("bus", "memory://, sqlite:///FILE or kafka://HOST:PORT[,...].", metavar="URL")
+]
+Kafka = Annotated[str, setting("bus", "kafka://HOST:PORT[,HOST:PORT].", metavar="URL")]
+Namespace = Annotated[str, setting("namespace", "Prefixes every topic and group.", metavar="NAME")]
+Partitions = Annotated[
+    int | None,
+    setting("partitions", "For a new namespace's topics; 8 if not given.", min=1, max=1000),
+]
+LogLevel = Annotated[Level, setting("log-level", "The least that is logged.", case_sensitive=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON on standard output.")]

@@ -1,0 +1,45 @@
+"""What commands print. Results go to standard output, and everything else to standard error."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+
+EXIT_INCOMPLETE = 1
+EXIT_BAD_INPUT = 2
+EXIT_UNAVAILABLE = 3
+
+
+def say(text: str) -> None:
+    from toolbus.wire.text import printable
+
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def one_line(text: str, limit: int) -> str:
+    from toolbus.wire.text import printable, shorten
+
+    return shorten(" ".join(printable(text[: 4 * limit]).split()), limit)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_rows(
+    rows: Sequence[Mapping[str, object]], columns: Sequence[str], *, as_json: bool, if_none: str
+) -> None:
+    """A table shows `columns`; JSON has every field."""
+    if as_json:
+        print_json({"items": rows})
+        return
+    if not rows:
+        say(if_none)
+        return
+    cells = [[column.upper() for column in columns]]
+    cells += [
+        ["-" if row[column] is None else one_line(str(row[column]), 140) for column in columns]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,0 +1,56 @@
+"""Running a command's coroutine: logs, the event loop and signals."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from toolbus.bus import is_embedded, open_bus
+from toolbus.catalog import Deployment, find_deployment
+from toolbus.errors import ConfigError, NotFound
+from toolbus.telemetry.logs import configure_logging
+
+T = TypeVar("T")
+
+
+def run_async(main: Coroutine[Any, Any, T], log_level: str = "warning") -> T:
+    """SIGTERM, like Ctrl-C, cancels `main` and ends in `KeyboardInterrupt`."""
+    configure_logging(log_level)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
+
+    async def cancellable() -> T:
+        task = asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await main
+
+    try:
+        return uvloop.run(cancellable())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+
+
+def require_kafka(bus: str) -> None:
+    if is_embedded(bus):
+        raise ConfigError(
+            f"{bus} serves one process, and this command works with others. "
+            "Give --bus kafka://HOST:PORT, or use `toolbus run APP TEXT`."
+        )
+
+
+@asynccontextmanager
+async def existing_deployment(url: str, namespace: str) -> AsyncIterator[Deployment]:
+    async with open_bus(url, namespace) as bus:
+        deployment = await find_deployment(bus)
+        if deployment is None:
+            raise NotFound(
+                f"Namespace {namespace!r} does not exist on {url}. Check --namespace, or create "
+                "it by starting a role or with `toolbus agents apply APP`."
+            )
+        yield deployment

@@ -1,0 +1,109 @@
+"""The commands that run one role as a service."""
+
+from typing import Annotated
+
+import typer
+
+from toolbus.cli import options
+from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Level, setting
+from toolbus.errors import ConfigError
+
+Port = Annotated[int | None, setting("port", "Serve /healthz and /readyz.", min=0, max=65535)]
+Host = Annotated[str, setting("host", "The address for --port.", metavar="ADDRESS")]
+Drain = Annotated[
+    float, setting("drain", "Seconds that running work may take after SIGTERM.", min=0)
+]
+Service = Annotated[
+    str | None,
+    setting(
+        "service", "Shared by this service's replicas; APP's name if not given.", metavar="NAME"
+    ),
+]
+
+
+def executor(
+    app: options.App,
+    service: Service = None,
+    bus: options.Kafka = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    partitions: options.Partitions = None,
+    port: Port = None,
+    host: Host = "127.0.0.1",
+    drain: Drain = 60,
+    log_level: options.LogLevel = Level.info,
+) -> None:
+    """Announce APP's tools and run their calls."""
+    from toolbus.app import load_app
+    from toolbus.cli.serving import Placement, serve
+    from toolbus.services.executor import executor
+
+    loaded = load_app(app)
+    if not loaded.tools:
+        raise ConfigError(f"{app} defines no tools. Decorate a top-level function with @tool.")
+    name = service or loaded.name
+    serve(
+        f"Executor {name} ({', '.join(tool.name for tool in loaded.tools)})",
+        lambda deployment: executor(
+            deployment, loaded.tools, service=name, lifespan=loaded.lifespan, drain_seconds=drain
+        ),
+        Placement(bus, namespace, partitions, host, port, log_level),
+    )
+
+
+def model_worker(
+    app: Annotated[
+        str | None, typer.Argument(metavar="[APP]", help="Needed only for scripted models.")
+    ] = None,
+    concurrency: Annotated[
+        int | None, setting("concurrency", "Model calls at once; 128 if not given.", min=1)
+    ] = None,
+    bus: options.Kafka = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    partitions: options.Partitions = None,
+    port: Port = None,
+    host: Host = "127.0.0.1",
+    drain: Drain = 60,
+    log_level: options.LogLevel = Level.info,
+) -> None:
+    """Call the models, and publish the tool calls they make.
+
+    Keys and base URLs come from each vendor's usual variables, such as ANTHROPIC_API_KEY.
+    """
+    from toolbus.cli.serving import Placement, serve
+    from toolbus.services.model_worker import DEFAULT_CONCURRENCY, model_worker
+
+    scripts = {}
+    if app:
+        from toolbus.agent import scripted_models
+        from toolbus.app import load_app
+
+        scripts = scripted_models(load_app(app).agents)
+    serve(
+        "Model worker",
+        lambda deployment: model_worker(
+            deployment, scripts, concurrency=concurrency or DEFAULT_CONCURRENCY, drain_seconds=drain
+        ),
+        Placement(bus, namespace, partitions, host, port, log_level),
+    )
+
+
+def aggregator(
+    bus: options.Kafka = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    partitions: options.Partitions = None,
+    port: Port = None,
+    host: Host = "127.0.0.1",
+    accept_loss: Annotated[
+        bool, setting("accept-loss", "Go on when records or snapshots are gone for good.")
+    ] = False,
+    log_level: options.LogLevel = Level.info,
+) -> None:
+    """Keep the conversations, and bundle each turn's results."""
+    from toolbus.cli.serving import Placement, serve
+    from toolbus.services.aggregator import aggregator
+
+    serve(
+        "Aggregator",
+        lambda deployment: aggregator(deployment, accept_loss=accept_loss),
+        Placement(bus, namespace, partitions, host, port, log_level),
+    )

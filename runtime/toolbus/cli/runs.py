@@ -1,0 +1,210 @@
+"""The commands that start runs, and that act on them."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from toolbus.cli import options
+from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Level, setting
+from toolbus.cli.output import say
+from toolbus.errors import ConfigError, NotFound
+
+runs = typer.Typer(help="Retry or cancel a run.", no_args_is_help=True)
+
+Conversation = Annotated[
+    str | None, typer.Option(help="Runs that share a name share their history.", metavar="NAME")
+]
+Key = Annotated[
+    str | None,
+    typer.Option("--id", help="An idempotency key: the same again finds its run.", metavar="KEY"),
+]
+Context = Annotated[
+    str | None, typer.Option(help="An object for tools to read as Context.values.", metavar="JSON")
+]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+
+
+def demo(
+    text: Annotated[
+        str | None, typer.Argument(metavar="[TEXT]", help="A request of your own.")
+    ] = None,
+    bus: options.Bus = "memory://",
+    namespace: options.Namespace = "toolbus-demo",
+    json: options.Json = False,
+    log_level: options.LogLevel = Level.warning,
+) -> None:
+    """Watch a small shop write a quote, start to finish.
+
+    Uses a real model if ANTHROPIC_API_KEY or OPENAI_API_KEY is set, and built-in rules if not.
+    """
+    from toolbus.demo import clerk, shop
+
+    if shop.model:
+        say(f"Model: {shop.model}")
+    else:
+        say("Model: built-in rules, as neither ANTHROPIC_API_KEY nor OPENAI_API_KEY is set.")
+    say(f"Request: {text or clerk.EXAMPLE}\n")
+    run(
+        shop.__name__,
+        text or clerk.EXAMPLE,
+        bus=bus,
+        namespace=namespace,
+        json=json,
+        log_level=log_level,
+    )
+
+
+def run(
+    app: options.App,
+    text: options.Text,
+    agent: Annotated[
+        str | None, setting("agent", "Which agent, if APP has several.", metavar="NAME")
+    ] = None,
+    conversation: Conversation = None,
+    id: Key = None,
+    context: Context = None,
+    bus: options.Bus = "memory://",
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+    log_level: options.LogLevel = Level.warning,
+) -> None:
+    """Do one run with every role in this process.
+
+    A call that needs approval is asked about at the terminal, and denied if there is none.
+    """
+    from contextlib import redirect_stdout
+
+    from toolbus.app import load_app
+    from toolbus.cli import watching
+    from toolbus.cli.process import run_async
+
+    input, values = _read_text(text), _parse_context(context)
+    # What the app prints must not get into the result.
+    with redirect_stdout(sys.stderr):
+        loaded = load_app(app)
+        name = _choose_agent(app, [each.name for each in loaded.agents], agent)
+        result = run_async(
+            watching.run_here(
+                loaded,
+                bus,
+                namespace,
+                lambda client: client.submit(
+                    name, input, conversation=conversation, id=id, context=values
+                ),
+            ),
+            log_level,
+        )
+    watching.conclude(result, as_json=json)
+
+
+def submit(
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="A published agent's name.")],
+    text: options.Text,
+    conversation: Conversation = None,
+    id: Key = None,
+    context: Context = None,
+    bus: options.Kafka = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Do one run on a deployment, and wait for it. Ctrl-C leaves the run going."""
+    from toolbus.cli import watching
+    from toolbus.cli.process import require_kafka, run_async
+
+    require_kafka(bus)
+    input, values = _read_text(text), _parse_context(context)
+    result = run_async(
+        watching.run_there(
+            bus,
+            namespace,
+            lambda client: client.submit(
+                agent, input, conversation=conversation, id=id, context=values
+            ),
+        )
+    )
+    watching.conclude(result, as_json=json)
+
+
+@runs.command()
+def retry(
+    run: RunId,
+    app: Annotated[
+        str | None,
+        typer.Option("--app", help="Run every role of APP here, as SQLite needs.", metavar="APP"),
+    ] = None,
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Take a failed run up from its last turn, and wait for it. No finished call runs again."""
+    from contextlib import redirect_stdout
+
+    from toolbus.app import load_app
+    from toolbus.bus import is_embedded
+    from toolbus.cli import watching
+    from toolbus.cli.process import run_async
+
+    if app is None and is_embedded(bus):
+        raise ConfigError(f"No other process can serve {bus}. Add --app APP.")
+    with redirect_stdout(sys.stderr):
+        result = run_async(
+            watching.run_here(load_app(app), bus, namespace, lambda client: client.retry(run))
+            if app
+            else watching.run_there(bus, namespace, lambda client: client.retry(run))
+        )
+    watching.conclude(result, as_json=json)
+
+
+@runs.command()
+def cancel(
+    run: RunId,
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+) -> None:
+    """Stop a run's model call and tools. Its conversation can go on."""
+    from toolbus.cli.process import run_async
+    from toolbus.client import Client
+
+    async def ask() -> str:
+        async with Client(bus, namespace=namespace) as client:
+            status = (await client.get(run)).status
+            if status not in ("running", "awaiting_approval"):
+                return f"Run {run} has already ended: {status}."
+            await client.cancel(run)
+            return f"Run {run} is being cancelled."
+
+    say(run_async(ask()))
+
+
+def _choose_agent(app: str, names: list[str], wanted: str | None) -> str:
+    if not names:
+        raise ConfigError(f"{app} defines no agents. Assign an Agent(...) to a top-level name.")
+    if wanted is None and len(names) > 1:
+        raise ConfigError(f"{app} has several agents. Give --agent: {', '.join(names)}.")
+    if wanted is not None and wanted not in names:
+        raise NotFound(f"{app} has no agent named {wanted!r}. Choose from: {', '.join(names)}.")
+    return wanted or names[0]
+
+
+def _read_text(text: str) -> str:
+    from toolbus.client.messages import MAX_INPUT_BYTES
+
+    if text != "-":
+        return text
+    try:
+        return sys.stdin.buffer.read(MAX_INPUT_BYTES + 4).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError("Standard input must be UTF-8 text of at most 4 MiB.") from None
+
+
+def _parse_context(text: str | None) -> dict[str, Any]:
+    import json
+
+    try:
+        values = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        raise ConfigError("""--context must be a JSON object, such as '{"tenant": "acme"}'.""")
+    return values

@@ -1,0 +1,58 @@
+"""The life of a service: start, report ready, and drain on a signal."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from dataclasses import dataclass
+
+from toolbus.bus import open_bus
+from toolbus.catalog import Deployment, create_deployment
+from toolbus.cli.process import require_kafka, run_async
+from toolbus.services.role import Role
+from toolbus.telemetry.probes import serve_probes
+from toolbus.wire.topics import DEFAULT_PARTITIONS
+
+log = logging.getLogger("toolbus")
+
+Start = Callable[[Deployment], AbstractAsyncContextManager[Role]]
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    bus: str
+    namespace: str
+    partitions: int | None
+    host: str
+    port: int | None
+    log_level: str
+
+
+def serve(title: str, start: Start, placement: Placement) -> None:
+    require_kafka(placement.bus)
+    # A signal is how a service is meant to end.
+    with suppress(KeyboardInterrupt):
+        run_async(_serve(title, start, placement), placement.log_level)
+
+
+async def _serve(title: str, start: Start, placement: Placement) -> None:
+    role: Role | None = None
+
+    def problem() -> str | None:
+        return role.problem() if role else "starting or stopping"
+
+    async with AsyncExitStack() as stack:
+        if placement.port is not None:
+            port = stack.enter_context(serve_probes(placement.host, placement.port, problem))
+            log.info("Probes are at http://%s:%d/readyz", placement.host, port)
+        bus = await stack.enter_async_context(open_bus(placement.bus, placement.namespace))
+        deployment = await create_deployment(bus, placement.partitions or DEFAULT_PARTITIONS)
+        role = await stack.enter_async_context(start(deployment))
+        try:
+            while problem():
+                await asyncio.sleep(0.05)
+            log.info("%s is ready in namespace %s", title, placement.namespace)
+            await asyncio.Event().wait()
+        finally:
+            role = None
+            log.info("Stopping once running work is done; a second signal ends it now")

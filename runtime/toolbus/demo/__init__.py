@@ -1,0 +1,1 @@
+"""A small shop, for `toolbus demo` and for the services in `executors/`."""

@@ -1,0 +1,18 @@
+"""The price list's tool. It blocks, as many database drivers do, so it runs on a thread."""
+
+import time
+from decimal import Decimal
+
+from toolbus import tool
+from toolbus.demo.products import LATENCY, find
+
+
+@tool(effect="read", timeout=5)
+def price_lookup(sku: str) -> Decimal:
+    """The price of one unit, in euros.
+
+    Args:
+        sku: Product code, such as "TEA-01".
+    """
+    time.sleep(LATENCY / 2)
+    return find(sku).price

@@ -1,0 +1,1 @@
+"""How a process tells operators what it is doing."""
