@@ -58,12 +58,12 @@ class Service:
         await eventually(is_ready, seconds)
         return self
 
-    def signal(self, number):
+    def send_signal(self, number):
         self.process.send_signal(number)
 
     async def stop(self, number=signal.SIGTERM):
         """Returns the exit code."""
-        self.signal(number)
+        self.send_signal(number)
         return await asyncio.to_thread(self.process.wait, 90)
 
 
