@@ -1,0 +1,204 @@
+"""Each of aiokafka's defects, provoked against a real broker."""
+
+import asyncio
+import os
+import signal
+import socket
+from contextlib import contextmanager
+
+import pytest
+from aiokafka import AIOKafkaConsumer, errors
+from aiokafka.client import AIOKafkaClient
+from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.produce import ProduceRequest
+
+from tests.support.processes import new_namespace
+from tests.support.records import Collector, read_topic
+from tests.support.waiting import eventually
+from toolbus import BusUnavailable, ConfigError
+from toolbus.bus import Partition, open_bus
+from toolbus.bus.kafka import admin, consumers, defects, sender
+from toolbus.wire.topics import Topic
+
+pytestmark = pytest.mark.kafka
+
+LOG = Topic("log", "any", "For tests", retention=3600)
+ONLY = Partition("log", 0)
+
+
+@pytest.fixture
+async def bus(kafka):
+    async with open_bus(kafka.url, new_namespace()) as opened:
+        await opened.create([LOG], 1)
+        await opened.send(ONLY, "key", b"0")
+        yield opened
+
+
+@contextmanager
+def frozen(kafka):
+    os.kill(kafka.pids[0], signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(kafka.pids[0], signal.SIGCONT)
+
+
+def fail_offset_fetches(monkeypatch, error, times):
+    """Turn the broker's next answers into the one that a loading or moved coordinator gives."""
+    send, left = AIOKafkaClient.send, [times]
+
+    async def tampered(self, node, request, **options):
+        response = await send(self, node, request, **options)
+        if isinstance(request, OffsetFetchRequest) and left[0]:
+            left[0] -= 1
+            response.topics, response.error_code = [], error.errno
+        return response
+
+    monkeypatch.setattr(AIOKafkaClient, "send", tampered)
+    return left
+
+
+@pytest.mark.parametrize(
+    "error", [errors.GroupLoadInProgressError, errors.NotCoordinatorForGroupError]
+)
+async def test_a_failed_offset_fetch_does_not_rewind_the_group(bus, monkeypatch, error):
+    await bus.send(ONLY, "key", b"1")
+    async with Collector(bus, "group", ["log"]) as first:
+        await eventually(lambda: first.records)
+        await first.subscription.commit({ONLY: 1})
+
+    left = fail_offset_fetches(monkeypatch, error, times=2)
+    async with Collector(bus, "group", ["log"]) as second:
+        assert await eventually(lambda: second.values) == [b"1"]
+    assert left == [0]
+
+    left[0] = 1
+    assert await bus.committed("group") == {ONLY: 1}
+    assert left == [0]
+
+
+async def test_a_failed_batch_does_not_poison_later_ones(bus, monkeypatch):
+    send, failures = AIOKafkaClient.send, [errors.UnknownError()]
+
+    async def failing_once(self, node, request, **options):
+        if isinstance(request, ProduceRequest) and failures:
+            raise failures.pop()
+        return await send(self, node, request, **options)
+
+    monkeypatch.setattr(AIOKafkaClient, "send", failing_once)
+    async with asyncio.timeout(20):
+        await bus.send(ONLY, "key", b"1")
+        await bus.send(ONLY, "key", b"2")
+
+    assert not failures
+    assert [record.value for record in await read_topic(bus, "log")] == [b"0", b"1", b"2"]
+
+
+async def test_a_send_to_a_frozen_broker_is_given_up_and_made_again(
+    bus, kafka, monkeypatch, caplog
+):
+    monkeypatch.setattr(defects, "SEND_SECONDS", 0.3)
+    monkeypatch.setattr(defects, "STOP_SECONDS", 0.1)
+    with frozen(kafka):
+        ack = bus.send(ONLY, "key", b"1")
+        await eventually(lambda: "will keep trying" in caplog.text, seconds=10)
+        assert not ack.done()
+    monkeypatch.undo()
+    await ack
+
+    assert {record.value for record in await read_topic(bus, "log")} == {b"0", b"1"}
+
+
+async def test_closing_does_not_wait_for_a_frozen_broker(kafka, monkeypatch):
+    monkeypatch.setattr(defects, "STOP_SECONDS", 0.1)
+    monkeypatch.setattr(sender, "FLUSH_SECONDS", 0.1)
+    before = asyncio.all_tasks()
+    opening = open_bus(kafka.url, new_namespace())
+    bus = await opening.__aenter__()
+    await bus.create([LOG], 1)
+    await bus.send(ONLY, "key", b"0")
+    member = Collector(bus, "group", ["log"])
+    await eventually(lambda: member.records)
+
+    with frozen(kafka):
+        ack = bus.send(ONLY, "key", b"1")
+        async with asyncio.timeout(10):
+            await member.subscription.close()
+            await opening.__aexit__(None, None, None)
+        await eventually(lambda: asyncio.all_tasks() <= before, seconds=10)
+
+    with pytest.raises(BusUnavailable, match="closed before"):
+        await ack
+
+
+async def test_an_idle_poll_ends_by_itself_and_is_never_cancelled(bus, monkeypatch):
+    getmany, endings = AIOKafkaConsumer.getmany, []
+
+    async def watched(self, **options):
+        endings.append("cancelled")
+        fetched = await getmany(self, **options)
+        endings[-1] = "records" if fetched else "empty"
+        return fetched
+
+    monkeypatch.setattr(AIOKafkaConsumer, "getmany", watched)
+    async with Collector(bus, "group", ["log"]):
+        await eventually(lambda: "records" in endings and endings[-2:-1] == ["empty"])
+        assert "cancelled" not in endings[:-1]
+
+
+async def test_a_consumer_that_silently_stops_fetching_is_rebuilt(bus, monkeypatch, caplog):
+    monkeypatch.setattr(defects, "STUCK_SECONDS", 3.0)
+    async with Collector(bus, "group", ["log"]) as member:
+        await eventually(lambda: member.records)
+        member.subscription._consumer._fetcher._get_actions_per_node = lambda _: (
+            [],
+            {},
+            1,
+            False,
+            [],
+        )
+        await eventually(lambda: "no fetch of" in caplog.text)
+        await bus.send(ONLY, "key", b"1")
+
+        await eventually(lambda: b"1" in member.values)
+
+
+async def test_a_stop_that_ends_halfway_leaves_no_task_behind(bus, monkeypatch):
+    async def cancelled_unasked(self):
+        raise asyncio.CancelledError
+
+    before = asyncio.all_tasks()
+    member = Collector(bus, "group", ["log"])
+    await eventually(lambda: member.records)
+    monkeypatch.setattr(GroupCoordinator, "close", cancelled_unasked)
+
+    await member.subscription.close()
+
+    await eventually(lambda: asyncio.all_tasks() <= before, seconds=5)
+
+
+async def test_a_server_that_accepts_and_never_answers_is_reported(monkeypatch):
+    monkeypatch.setattr(admin, "CONNECT_SECONDS", 0.3)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"kafka://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(BusUnavailable, match="Cannot reach Kafka"):
+            async with asyncio.timeout(5), open_bus(url, "test"):
+                pass
+
+
+async def test_a_refused_topic_is_an_error(bus):
+    with pytest.raises(ConfigError, match=r"refused to create topic .*bad name"):
+        await bus.create([Topic("bad name", "any", "For tests", retention=1)], 1)
+
+
+async def test_a_held_back_member_keeps_polling_past_the_poll_limit(bus, monkeypatch):
+    monkeypatch.setattr(consumers, "MAX_POLL_INTERVAL_MS", 500)
+    async with Collector(bus, "group", ["log"], lambda each: each.pause(ONLY)) as member:
+        await eventually(lambda: member.partitions)
+        # Two heartbeats, at each of which aiokafka would leave the group.
+        await asyncio.sleep(2.2)
+        member.subscription.resume(ONLY)
+
+        await eventually(lambda: member.records)
+        assert member.revocations == 0
