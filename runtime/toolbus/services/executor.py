@@ -150,7 +150,7 @@ async def _attempt(
         return "ok", render_result(value)
     except ValueError as error:
         log.error("The result of call %s to %s is unusable: %s", context.call_id, tool.name, error)
-        problem = f"The tool ran, but its result cannot be shown: {encodable(str(error))}"
+        problem = f"The tool ran. {encodable(str(error))}"
         if tool.policy.effect == "read":
             return "error", f"{problem} Try another tool, or tell the user."
         return "ok", f"{problem} The action did take effect, so do not repeat it."

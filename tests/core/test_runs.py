@@ -1,0 +1,159 @@
+"""Conversations of many runs, cancels, limits and expiry."""
+
+import pytest
+
+from tests.core.scenario import GATED, READ, WRITE, Scenario
+from toolbus.core.commands import SendSignal
+from toolbus.core.runs import MAX_QUEUED_RUNS
+from toolbus.core.snapshots import Snapshot
+from toolbus.core.timers import timers
+from toolbus.wire.base import MIB, encode
+from toolbus.wire.inbox import Lease
+from toolbus.wire.topics import MAX_RECORD_BYTES
+from toolbus.wire.transcript import Prefix, Usage
+
+
+def roles(run):
+    return [entry.role for entry in run.requests[-1].transcript]
+
+
+def test_a_message_waits_for_the_run_before_it_and_then_sees_its_history():
+    run = Scenario()
+    second = run.submit("second")
+    assert len(run.requests) == 1
+
+    run.model_replies(text="One.")
+    run.model_replies(text="Two.")
+
+    assert roles(run) == ["user", "assistant", "user"]
+    assert (run.result().output, run.result(second).output) == ("One.", "Two.")
+
+
+def test_a_full_queue_refuses_the_next_message_alone():
+    run = Scenario()
+    queued = [run.submit(str(number)) for number in range(MAX_QUEUED_RUNS + 1)]
+
+    assert [run.result(each) for each in queued[:-1]] == [None] * MAX_QUEUED_RUNS
+    assert run.result(queued[-1]).reason == "queue_full"
+
+
+def test_cancel_closes_every_call_stops_its_workers_and_leaves_the_conversation_usable():
+    run = Scenario()
+    done, queued, reading, writing, parked = run.model_replies(READ, WRITE, READ, WRITE, GATED)
+    run.returns(done)
+    run.tell(Lease, reading, "reader")
+    run.claim(writing, "writer")
+    run.claim(parked)
+
+    stops = [each.signal for each in run.cancel() if isinstance(each, SendSignal)]
+
+    assert {(each.nonce, each.verdict) for each in stops} == {
+        ("reader", "stop"),
+        ("writer", "stop"),
+    }
+    assert run.statuses == ["ok", "cancelled", "cancelled", "unknown", "cancelled"]
+    assert run.claim(queued) == "refused"
+    run.submit("again")
+    assert roles(run) == ["user", "assistant", "tool", "user"]
+
+
+def test_cancelling_a_queued_run_leaves_the_running_one_alone():
+    run = Scenario()
+    second = run.submit("second")
+
+    run.cancel(second)
+    run.model_replies(text="One.")
+
+    assert (run.result().status, run.result(second).status) == ("completed", "cancelled")
+    assert len(run.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("limits", "reason"), [({"turns": 1}, "turn_limit"), ({"tokens": 100}, "token_limit")]
+)
+def test_a_limit_stops_the_run_with_a_whole_history(limits, reason):
+    run = Scenario(**limits)
+    (call,) = run.model_replies(READ, usage=Usage(input_tokens=90, output_tokens=10))
+
+    run.returns(call)
+
+    assert (run.result().status, run.result().reason) == ("stopped", reason)
+    run.submit("go on")
+    assert roles(run) == ["user", "assistant", "tool", "user"]
+
+
+def test_the_deadline_ends_a_run_that_no_worker_takes_up():
+    run = Scenario(duration=5)
+
+    run.fire(run.run)
+
+    assert "Limits(duration=5)" in run.result().message
+
+
+def test_the_prefix_stays_pinned_until_a_caller_or_another_agent_asks():
+    run = Scenario()
+    prefix = Prefix(agent="agent", instructions="Be brief.", tools=())
+    run.model_replies(text="One.", prefix=prefix)
+    other = run.agent.model_copy(update={"name": "other"})
+
+    for key, fields in {"same": {}, "afresh": {"repin": True}, "other": {"agent": other}}.items():
+        run.submit(key, **fields)
+        run.model_replies(text="Next.", prefix=prefix)
+
+    assert [request.prefix for request in run.requests] == [None, prefix, None, None]
+
+
+def test_a_failed_run_resumes_from_its_last_turn_while_it_is_the_last():
+    run = Scenario()
+    (call,) = run.model_replies(READ)
+    run.returns(call)
+    run.model_fails(retry=False)
+
+    run.submit("retry", resumes=run.run)
+    assert run.requests[-1].transcript == run.requests[-2].transcript
+    run.model_replies(text="Done.")
+
+    assert run.result(run.submit("too late", resumes=run.run)).reason == "not_resumable"
+
+
+def test_a_conversation_expires_by_a_timer_and_never_during_a_run():
+    run = Scenario()
+    run.model_replies(text="One.")
+    key = run.state.key
+    early, _ = run.timer(key)
+    run.now += 1
+    run.submit("second")
+    assert key not in [timer.id for timer in timers(run.state)]
+
+    run.fold(early)
+    run.model_replies(text="Two.")
+    run.fold(early)
+    assert len(run.state.transcript) == 4
+
+    run.fire(key)
+    assert run.state is None
+
+
+def test_a_conversation_is_stopped_before_any_record_about_it_is_too_large():
+    run = Scenario()
+    while not run.result():
+        writes = run.model_replies(WRITE, WRITE)
+        for write in writes:
+            run.claim(write)
+            run.returns(write, content="é" * (MIB // 2))
+            assert len(encode(Snapshot(state=run.state))) < MAX_RECORD_BYTES
+
+    assert run.result().reason == "conversation_too_large"
+    assert 5 * MIB < len(encode(run.requests[-1])) < MAX_RECORD_BYTES
+    assert run.statuses == ["ok", "ok"], "the writes did happen"
+    assert "left out" in run.bundle[-1].content
+    assert run.result(run.submit("more", input="x" * 2 * MIB)).reason == "conversation_too_large"
+
+
+def test_a_reply_that_does_not_fit_stops_the_run_and_stays_out_of_the_history():
+    run = Scenario()
+
+    run.model_replies(text="x" * 7 * MIB)
+
+    assert run.result().reason == "conversation_too_large"
+    assert len(run.state.transcript) == 1
