@@ -5,8 +5,10 @@ import importlib.machinery
 import importlib.util
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -30,7 +32,9 @@ class App:
 def load_app(target: str) -> App:
     is_file = target.lower().endswith(".py") or Path(target).name != target
     try:
-        module = _import_file(Path(target)) if is_file else _import_module(target)
+        # Standard output is for a command's result.
+        with redirect_stdout(sys.stderr):
+            module = _import_file(Path(target)) if is_file else _import_module(target)
     except _Missing as error:
         raise ConfigError(f"{error} APP is a Python file, or a module's dotted name.") from None
     except (Exception, SystemExit) as error:
@@ -67,7 +71,7 @@ class _Missing(Exception):
 
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise _Missing(f"There is no file {path}.")
+        raise _Missing(f"{path} is a folder." if path.is_dir() else f"There is no file {path}.")
     # As for `python FILE`, its neighbours can be imported. It must not displace a loaded module.
     sys.path.insert(0, str(path.resolve().parent))
     name = path.stem if path.stem not in sys.modules else f"toolbus_app_{path.stem}"
@@ -80,6 +84,8 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _import_module(name: str) -> ModuleType:
+    if not all(name.split(".")):
+        raise _Missing(f"{name!r} cannot name a module.")
     sys.path.insert(0, str(Path.cwd()))
     try:
         return importlib.import_module(name)
@@ -92,7 +98,8 @@ def _import_module(name: str) -> ModuleType:
 def _describe(error: BaseException) -> str:
     """The error, and the last line of the user's own code that led to it."""
     cause = str(error) if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
-    not_theirs = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<")
+    libraries = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
+    not_theirs = (str(Path(__file__).parent), *libraries, "<")
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if not frame.filename.startswith(not_theirs)]
     return f"{cause} ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else cause

@@ -32,7 +32,7 @@ def apply(
     if not specs:
         raise ConfigError(f"{app} defines no agents. Assign an Agent(...) to a top-level name.")
     rows = run_async(listings.apply_agents(bus, namespace, partitions, specs))
-    print_rows(rows, ["agent", "outcome"], as_json=json, if_none="")
+    print_rows(rows, ["agent", "outcome"], as_json=json)
 
 
 @agents.command("list")
@@ -68,7 +68,7 @@ def list_tools(
 
 @tools.command()
 def remove(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="As `list` shows them.")],
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
@@ -81,7 +81,7 @@ def remove(
     from toolbus.cli.process import run_async
 
     rows = run_async(listings.remove_tools(bus, namespace, names))
-    print_rows(rows, ["tool", "outcome"], as_json=json, if_none="")
+    print_rows(rows, ["tool", "outcome"], as_json=json)
 
 
 def topics(
@@ -95,4 +95,4 @@ def topics(
 
     rows = run_async(listings.topic_rows(bus, namespace))
     columns = ["name", "partitions", "records", "group", "lag"]
-    print_rows(rows, columns, as_json=json, if_none="")
+    print_rows(rows, columns, as_json=json)

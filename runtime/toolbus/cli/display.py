@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.table import Table
 from rich.text import Text
 
 from toolbus.cli.output import one_line
@@ -14,22 +15,23 @@ from toolbus.core.view import RunView
 from toolbus.wire import events
 from toolbus.wire.reports import CallReport
 
+OPEN = ("queued", "running", "awaiting_approval")
+
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _STYLES = {"ok": "green", "queued": "cyan", "running": "cyan", "awaiting_approval": "yellow"}
-_OPEN = ("queued", "running", "awaiting_approval")
+_MARKS = {"ok": "✓", "awaiting_approval": "?"}
 
 
 def _spin() -> str:
     return _SPINNER[int(time.monotonic() * 12) % len(_SPINNER)]
 
 
-def _line(*parts: str | tuple[str, str]) -> Text:
-    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+def _mark(call: CallReport) -> Text:
+    mark = _MARKS.get(call.status) or (_spin() if call.status in OPEN else "✗")
+    return Text(f"  {mark} ", _STYLES.get(call.status, "red"))
 
 
-def call_line(call: CallReport) -> Text:
-    style = _STYLES.get(call.status, "red")
-    mark = _spin() if call.status in _OPEN else "✓" if call.status == "ok" else "✗"
+def _describe(call: CallReport) -> Text:
     arguments = ", ".join(
         f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in call.arguments.items()
     )
@@ -39,56 +41,59 @@ def call_line(call: CallReport) -> Text:
         facts.append(f"{call.duration:.2f} s")
     if call.attempts > 1:
         facts.append(f"{call.attempts} attempts")
-    if call.status == "awaiting_approval":
-        facts.append(f"call {call.id}")
-    return _line(
-        (f"  {mark} ", style),
+    return Text.assemble(
         (one_line(call.tool, 64), "bold"),
         f"({one_line(arguments, 48)})  ",
-        (", ".join(facts), style),
+        (", ".join(facts), _STYLES.get(call.status, "red")),
         (f"  {one_line(call.summary or call.error or '', 200)}".rstrip(), "dim"),
     )
-
-
-def _retry_line(event: events.TurnRetrying) -> Text:
-    text = f"  {one_line(event.message, 300)} Trying again in {event.delay:.1f} s."
-    return Text(text, "yellow")
 
 
 class Display:
     """Prints each turn and call when it has finished."""
 
     def __init__(self, console: Console) -> None:
+        self.view = RunView()
         self._console = console
-        self._view = RunView()
 
     def show(self, event: events.Event) -> None:
-        self._view.apply(event)
+        if event.seq <= self.view.seq:
+            return
+        self.view.apply(event)
+        self._show(event)
+
+    def _show(self, event: events.Event) -> None:
         match event:
             case events.TurnFinished():
-                self._print(_line((f"Turn {event.turn}", "bold")))
+                self._print(Text(f"Turn {event.turn}", "bold"))
             case events.TurnRetrying():
-                self._print(_retry_line(event))
+                text = f"  {one_line(event.message, 300)} Trying again in {event.delay:.1f} s."
+                self._print(Text(text, "yellow"))
+            case events.CallFinished():
+                self._print(_mark(event.report) + _describe(event.report))
             case events.RunFinished(result=result):
                 tokens = result.usage.input_tokens + result.usage.output_tokens
                 facts = f"turns: {result.turns}, calls: {len(result.calls)}"
                 facts += f", tokens: {tokens}" if tokens else ""
                 self._print(Text(f"Run {result.id} {result.status} ({facts})\n", "dim"))
-            case _:
-                self._show_call(event)
-
-    def _show_call(self, event: events.Event) -> None:
-        if isinstance(event, events.CallFinished):
-            self._print(call_line(event.report))
-        elif isinstance(event, events.ApprovalRequested) and event.call in self._view.calls:
-            self._print(call_line(self._view.calls[event.call]))
 
     def _print(self, line: Text) -> None:
-        self._console.print(line, soft_wrap=not self._console.is_terminal)
+        self._console.print(line, soft_wrap=True)
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
+        """Leave the terminal alone, for a question."""
         yield
+
+
+def _call_rows(calls: list[CallReport]) -> Table:
+    """In a narrow window, a call's further lines stay clear of the marks."""
+    rows = Table.grid()
+    rows.add_column(width=4, no_wrap=True)
+    rows.add_column(overflow="fold")
+    for call in calls:
+        rows.add_row(_mark(call), _describe(call))
+    return rows
 
 
 class _LiveDisplay(Display):
@@ -98,45 +103,60 @@ class _LiveDisplay(Display):
         super().__init__(console)
         self._calls: tuple[str, ...] = ()
         self._waiting = "Waiting for the run to start"
-        self.live = Live(
-            console=console, get_renderable=self._render, transient=True, refresh_per_second=12
+
+    def start(self) -> None:
+        # A Live that is started again erases as many lines as it last drew, whatever they now hold.
+        self._live = Live(
+            console=self._console,
+            get_renderable=self._render,
+            transient=True,
+            refresh_per_second=12,
         )
+        self._live.start()
 
-    def show(self, event: events.Event) -> None:
-        super().show(event)
-        if isinstance(event, events.TurnStarted):
-            self._waiting = f"Turn {event.turn}: asking {one_line(event.model, 80)}"
+    def stop(self) -> None:
+        self._live.stop()
 
-    def _show_call(self, event: events.Event) -> None:
-        if isinstance(event, events.CallRequested):
-            self._calls += (event.call,)
-        elif isinstance(event, events.CallFinished):
-            reports = [self._view.calls[id] for id in self._calls]
-            if not any(report.status in _OPEN for report in reports):
-                self._calls, self._waiting = (), "Waiting for a model worker"
-                for report in reports:
-                    self._print(call_line(report))
+    def _show(self, event: events.Event) -> None:
+        match event:
+            case events.TurnStarted():
+                self._waiting = f"Turn {event.turn}: asking {one_line(event.model, 80)}"
+            case events.CallRequested():
+                self._calls += (event.call,)
+            case events.CallFinished():
+                reports = [self.view.calls[id] for id in self._calls]
+                if not any(report.status in OPEN for report in reports):
+                    self._calls, self._waiting = (), "Waiting for a model worker"
+                    self._console.print(_call_rows(reports))
+            case _:
+                super()._show(event)
 
     def _render(self) -> RenderableType:
-        if calls := self._calls:
-            return Group(*(call_line(self._view.calls[id]) for id in calls))
-        return _line((f"{_spin()} {self._waiting}", "cyan"))
+        calls = [self.view.calls[id] for id in self._calls]
+        lines = [_mark(call) + _describe(call) for call in calls]
+        lines = lines or [Text(f"{_spin()} {self._waiting}", "cyan")]
+        for line in lines:
+            line.truncate(self._console.width, overflow="ellipsis")
+        return Group(*lines)
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        self.live.stop()
+        self.stop()
         try:
             yield
         finally:
-            self.live.start()
+            self.start()
 
 
 @contextmanager
 def open_display() -> Iterator[Display]:
     console = Console(stderr=True, highlight=False)
-    if not console.is_terminal:
+    if not console.is_interactive:
         yield Display(console)
         return
     display = _LiveDisplay(console)
-    with display.live:
+    display.start()
+    try:
         yield display
+    finally:
+        display.stop()

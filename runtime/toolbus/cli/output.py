@@ -26,7 +26,11 @@ def print_json(value: object) -> None:
 
 
 def print_rows(
-    rows: Sequence[Mapping[str, object]], columns: Sequence[str], *, as_json: bool, if_none: str
+    rows: Sequence[Mapping[str, object]],
+    columns: Sequence[str],
+    *,
+    as_json: bool,
+    if_none: str = "",
 ) -> None:
     """A table shows `columns`; JSON has every field."""
     if as_json:
@@ -36,10 +40,12 @@ def print_rows(
         say(if_none)
         return
     cells = [[column.upper() for column in columns]]
-    cells += [
-        ["-" if row[column] is None else one_line(str(row[column]), 140) for column in columns]
-        for row in rows
-    ]
+    cells += [[_cell(row[column]) for column in columns] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _cell(value: object) -> str:
+    text = ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+    return one_line(text, 140) or "-"

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from toolbus.bus import is_embedded, open_bus
@@ -46,6 +47,9 @@ def require_kafka(bus: str) -> None:
 
 @asynccontextmanager
 async def existing_deployment(url: str, namespace: str) -> AsyncIterator[Deployment]:
+    # Opening a mistyped name would leave an empty database behind.
+    if (file := url.removeprefix("sqlite:///")) != url and not Path(file).exists():
+        raise NotFound(f"There is no file {file}. Check --bus.")
     async with open_bus(url, namespace) as bus:
         deployment = await find_deployment(bus)
         if deployment is None:

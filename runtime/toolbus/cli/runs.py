@@ -7,7 +7,7 @@ import typer
 
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Level, setting
-from toolbus.cli.output import say
+from toolbus.cli.output import print_rows, say
 from toolbus.errors import ConfigError, NotFound
 
 runs = typer.Typer(help="Retry or cancel a run.", no_args_is_help=True)
@@ -44,15 +44,9 @@ def demo(
         say(f"Model: {shop.model}")
     else:
         say("Model: built-in rules, as neither ANTHROPIC_API_KEY nor OPENAI_API_KEY is set.")
-    say(f"Request: {text or clerk.EXAMPLE}\n")
-    run(
-        shop.__name__,
-        text or clerk.EXAMPLE,
-        bus=bus,
-        namespace=namespace,
-        json=json,
-        log_level=log_level,
-    )
+    text = clerk.EXAMPLE if text is None else text
+    say(f"Request: {text}\n")
+    run(shop.__name__, text, bus=bus, namespace=namespace, json=json, log_level=log_level)
 
 
 def run(
@@ -80,7 +74,7 @@ def run(
     from toolbus.cli.process import run_async
 
     input, values = _read_text(text), _parse_context(context)
-    # What the app prints must not get into the result.
+    # What tools print must not get into the result.
     with redirect_stdout(sys.stderr):
         loaded = load_app(app)
         name = _choose_agent(app, [each.name for each in loaded.agents], agent)
@@ -108,7 +102,10 @@ def submit(
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
 ) -> None:
-    """Do one run on a deployment, and wait for it. Ctrl-C leaves the run going."""
+    """Do one run on a deployment, and wait for it.
+
+    Ctrl-C leaves the run going. A call that needs approval waits for `client.decide`.
+    """
     from toolbus.cli import watching
     from toolbus.cli.process import require_kafka, run_async
 
@@ -161,6 +158,7 @@ def cancel(
     run: RunId,
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
 ) -> None:
     """Stop a run's model call and tools. Its conversation can go on."""
     from toolbus.cli.process import run_async
@@ -170,11 +168,11 @@ def cancel(
         async with Client(bus, namespace=namespace) as client:
             status = (await client.get(run)).status
             if status not in ("running", "awaiting_approval"):
-                return f"Run {run} has already ended: {status}."
+                return f"already {status}"
             await client.cancel(run)
-            return f"Run {run} is being cancelled."
+            return "cancelling"
 
-    say(run_async(ask()))
+    print_rows([{"run": run, "outcome": run_async(ask())}], ["run", "outcome"], as_json=json)
 
 
 def _choose_agent(app: str, names: list[str], wanted: str | None) -> str:

@@ -1,21 +1,18 @@
 """Following one run from the command line, to its result and exit code."""
 
 import asyncio
-import json
-import os
-import sys
-import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import typer
 
-from toolbus.cli.display import Display, open_display
+from toolbus.cli.approving import ask_and_decide
+from toolbus.cli.display import OPEN, Display, open_display
 from toolbus.cli.output import EXIT_INCOMPLETE, print_json, say
 from toolbus.client import Client, RunHandle
-from toolbus.errors import NotFound
-from toolbus.wire.events import ApprovalRequested, CallRequested, Event, RunSubmitted
+from toolbus.core.view import RunView
+from toolbus.wire.events import ApprovalRequested, Event, TurnStarted
 from toolbus.wire.reports import RunResult
 from toolbus.wire.text import printable
 
@@ -25,6 +22,7 @@ if TYPE_CHECKING:
 Begin = Callable[[Client], Awaitable[RunHandle]]
 
 HINT_SECONDS = 10.0
+CANCEL_SECONDS = 3.0
 
 
 async def run_here(app: "App", bus: str, namespace: str, begin: Begin) -> RunResult:
@@ -35,23 +33,31 @@ async def run_here(app: "App", bus: str, namespace: str, begin: Begin) -> RunRes
     )
     async with runtime as client:
         handle = await begin(client)
-        try:
-            with open_display() as display:
+        with open_display() as display:
+            try:
                 async for event in handle.events():
                     display.show(event)
                     if isinstance(event, ApprovalRequested):
-                        await _decide(client, event, display)
-        except asyncio.CancelledError:
-            await handle.cancel()
-            say("Cancelled.")
-            raise
+                        await ask_and_decide(client, event, display)
+            except asyncio.CancelledError:
+                await _cancel(handle, display)
+                raise
         return await handle.result()
+
+
+async def _cancel(handle: RunHandle, display: Display) -> None:
+    """Shows how the open calls ended, because a write among them may have happened."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(CANCEL_SECONDS):
+            await handle.cancel()
+            async for event in handle.events():
+                display.show(event)
 
 
 async def run_there(bus: str, namespace: str, begin: Begin) -> RunResult:
     async with Client(bus, namespace=namespace) as client:
         handle = await begin(client)
-        say(f"Run {handle.id}")
+        say(f"Submitted run {handle.id}")
         later = asyncio.get_running_loop().call_later
         hint = later(HINT_SECONDS, say, "No aggregator has taken up the run yet. Is one running?")
         try:
@@ -59,7 +65,9 @@ async def run_there(bus: str, namespace: str, begin: Begin) -> RunResult:
                 async for event in handle.events():
                     display.show(event)
                     hint.cancel()
-                    if text := _hint_after(event):
+                    if isinstance(event, ApprovalRequested):
+                        say(f"{event.tool} awaits approval: client.decide({event.call!r}, True)")
+                    if text := hint_after(event, display.view):
                         hint = later(HINT_SECONDS, say, text)
         except asyncio.CancelledError:
             say(f"The run goes on. `toolbus runs cancel {handle.id}` stops it.")
@@ -69,41 +77,15 @@ async def run_there(bus: str, namespace: str, begin: Begin) -> RunResult:
         return await handle.result()
 
 
-def _hint_after(event: Event) -> str | None:
-    if isinstance(event, RunSubmitted):
-        return "Still waiting for a model worker, or for an earlier run of the conversation."
-    if isinstance(event, CallRequested):
-        return "Still waiting for an executor. `toolbus tools list` shows what is queued."
-    return None
-
-
-async def _decide(client: Client, request: ApprovalRequested, display: Display) -> None:
-    statuses = {call.id: call.status for call in (await client.get(request.run)).calls}
-    if statuses[request.call] != "awaiting_approval":
-        return
-    if sys.stdin.isatty() and sys.stderr.isatty():
-        with display.suspended():
-            arguments = json.dumps(request.arguments, indent=2, ensure_ascii=False)
-            say(f"{request.tool} needs approval to run with:\n{arguments}\nApprove? [y/N]")
-            approve, reason = (await _read_line()).strip().lower() in ("y", "yes"), ""
-    else:
-        approve, reason = False, "there is no terminal at which to ask."
-        say(f"{request.tool} needs approval, and is denied: {reason}")
-    # It may have expired while the question stood.
-    with suppress(NotFound):
-        await client.decide(request.call, approve, by="terminal", reason=reason)
-
-
-async def _read_line() -> str:
-    """On a daemon thread, so that an unanswered question does not keep the process alive."""
-    loop = asyncio.get_running_loop()
-    lines: asyncio.Queue[str] = asyncio.Queue()
-
-    def read() -> None:
-        loop.call_soon_threadsafe(lines.put_nowait, os.read(0, 1024).decode(errors="replace"))
-
-    threading.Thread(target=read, daemon=True).start()
-    return await lines.get()
+def hint_after(event: Event, view: RunView) -> str | None:
+    """What to say if nothing follows this event for a while."""
+    open_calls = [call for call in view.calls.values() if call.status in OPEN]
+    if queued := sorted({call.tool for call in open_calls if call.status == "queued"}):
+        return f"No executor has taken up {', '.join(queued)} yet. See `toolbus tools list`."
+    if open_calls or isinstance(event, TurnStarted):
+        return None
+    earlier = "" if view.turns else ", or for an earlier run of the conversation"
+    return f"Still waiting for a model worker{earlier}."
 
 
 def conclude(result: RunResult, *, as_json: bool) -> None:
