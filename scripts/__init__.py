@@ -1,0 +1,1 @@
+"""Tools for working on toolbus, which are not part of the package."""
