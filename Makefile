@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# Each marks an install, which is repeated when pyproject.toml changes.
+RUNTIME := $(VENV)/.installed
+DEV := $(VENV)/.installed-dev
+
+.PHONY: demo test lint generate chaos simulate
+
+demo: $(RUNTIME)
+	$(BIN)/toolbus demo $(ARGS)
+
+test: lint
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy runtime/toolbus scripts executors
+	$(BIN)/lint-imports
+
+generate: $(DEV)
+	$(BIN)/python -m scripts.generate
+
+chaos: $(DEV)
+	$(VENV)/bin/python -m tests.chaos $(ARGS)
+
+simulate: $(DEV)
+	$(VENV)/bin/python -m tests.simulation $(ARGS)
+
+$(RUNTIME): pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(DEV): pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(RUNTIME)
+
+# pip, because a venv that failed halfway already has its python.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "toolbus needs Python 3.11 or newer, and $(PYTHON) is older or missing." \
+	    "Install one, or name it: make $(MAKECMDGOALS) PYTHON=python3.11" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
