@@ -1,0 +1,63 @@
+import pytest
+
+from tests.project.pages import ROOT, blocks, follow, read
+from tests.support.vendors import AnthropicServer, Say
+from toolbus import Context
+
+LAPTOP, KAFKA = read("docs/tutorial.md").split("## Services on Kafka")
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+async def test_the_readme_example_answers_from_its_tool():
+    def respond(seen):
+        if not seen.results:
+            return Say(calls=[(seen.tools[0], {"sku": "TEA-01"})])
+        return Say(f"{seen.results[0].content} units.")
+
+    async with AnthropicServer(respond) as server:
+        assert await follow(read("README.md"), env=server.env) == "120 units.\n"
+
+
+async def test_the_tutorial_on_a_laptop():
+    assert "1 passed" in await follow(LAPTOP)
+
+
+@pytest.mark.kafka
+async def test_the_tutorial_on_kafka(stack, tmp_path):
+    (tmp_path / "support.py").write_text(blocks(LAPTOP)[0][1])
+
+    assert "B2: due next week" in await follow(KAFKA, stack)
+    assert [service.process.poll() for service in stack.services] == [None] * 5
+
+
+@pytest.mark.kafka
+async def test_the_shop_as_services(stack, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    page = read("executors/README.md")
+
+    assert "EUR 16.60" in await follow(page, stack)
+
+    listed = (await stack.command("tools", "list")).stdout.splitlines()[1:]
+    assert dict(line.split()[:2] for line in listed) == {
+        "price_lookup": "pricing",
+        "quote_write": "quotes",
+        "stock_level": "stock",
+        "stock_search": "stock",
+    }
+
+
+async def test_the_reference_examples():
+    tools = read("docs/tools.md")
+    assert "Approved by Grace" in await follow(tools + read("docs/agents.md"))
+
+    defined = {}
+    exec(blocks(tools)[0][1], defined)
+    assert await defined["shout"].prepare({"text": "hi"})(Context()) == "HI"
+
+
+async def test_the_demo_request():
+    assert "EUR 15.20" in await follow(read("docs/cli.md"))

@@ -1,0 +1,107 @@
+"""The reference pages against the code that they describe."""
+
+import re
+from typing import get_args
+
+import pytest
+from typer.main import get_command
+
+from tests.project.pages import PAGES, read
+from toolbus import agent
+from toolbus.bus import MAX_BACKLOG_BYTES, sending
+from toolbus.bus.kafka import admin
+from toolbus.bus.sqlite import store
+from toolbus.cli import app
+from toolbus.client import messages
+from toolbus.core import backoff, calls, draft, runs, timers
+from toolbus.providers.failures import Reason
+from toolbus.services import dead_letters, executor
+from toolbus.tools import results, schema
+from toolbus.tools.options import Settings
+from toolbus.wire import events, text, topics
+from toolbus.wire.agents import RunLimits
+from toolbus.wire.base import DAY, KIB, MIB
+
+LIMITS = {
+    "Input of a run": messages.MAX_INPUT_BYTES,
+    "Context of a run": messages.MAX_CONTEXT_BYTES,
+    "Conversation name or idempotency key": messages.MAX_NAME_CHARS,
+    "Conversation, with its queued runs": draft.MAX_CONVERSATION_BYTES,
+    "Runs queued in a conversation": runs.MAX_QUEUED_RUNS,
+    "Finished runs that a conversation remembers": runs.REMEMBERED_RUNS,
+    "Agent, with its instructions": agent.MAX_AGENT_BYTES,
+    "Schema of a tool": schema.MAX_SCHEMA_BYTES,
+    "Nesting of arguments or context": text.MAX_JSON_DEPTH,
+    "Result of a tool": results.MAX_RESULT_BYTES,
+    "Error message of a tool": executor.MAX_ERROR_CHARS,
+    "`summary` of a call": calls.SUMMARY_CHARS,
+    "`error` of a call": calls.ERROR_CHARS,
+    "Workers lost during one turn or repeatable call": backoff.MAX_LAPSES,
+    "Silence of a worker that holds work": timers.FIRST_LEASE_WAIT + timers.SECOND_LEASE_WAIT,
+    "Back-off between retries, before jitter": backoff.LONGEST_DELAY,
+    "Kafka record batch": topics.MAX_BATCH_BYTES,
+    "Unacknowledged records in a process": MAX_BACKLOG_BYTES,
+    "Connecting to Kafka": admin.CONNECT_SECONDS,
+    "Waiting for a submit to be acknowledged": sending.ACKNOWLEDGE_SECONDS,
+    "Value of a dead letter": dead_letters.MAX_KEPT_BYTES,
+    "Age of a run's events": topics.EVENTS.retention,
+    "Age of an `inbox` record": topics.INBOX.retention,
+    "Age of a dead letter": topics.DEAD_LETTERS.retention,
+    "A partition on `memory://`": store.MEMORY_BYTES_PER_PARTITION,
+}
+
+
+def second_cells(page):
+    return dict(re.findall(r"^\| (.+?) \| (.+?) \|", read(page), re.MULTILINE))
+
+
+def amount(cell):
+    number, _, unit = cell.replace(",", "").partition(" ")
+    return float(number) * {"KiB": KIB, "MiB": MIB, "days": DAY}.get(unit, 1)
+
+
+def test_the_stated_limits_are_the_real_ones():
+    stated = second_cells("docs/limits.md")
+
+    assert {what: amount(stated[what]) for what in LIMITS} == LIMITS
+
+
+@pytest.mark.parametrize(
+    ("page", "model"), [("docs/tools.md", Settings), ("docs/agents.md", RunLimits)]
+)
+def test_every_option_is_listed_with_its_default(page, model):
+    stated = second_cells(page)
+
+    for name, field in model.model_fields.items():
+        assert f"`{name}`" in stated
+        if type(field.default) in (int, float):
+            assert amount(stated[f"`{name}`"]) == field.default, name
+
+
+def test_every_event_is_listed_with_its_fields():
+    stated = second_cells("docs/agents.md")
+
+    for event in get_args(events.Event):
+        cell = stated[f"`{event.model_fields['type'].default}`"]
+        for field in event.model_fields.keys() - {"type", *events.EventBase.model_fields}:
+            assert f"`{field}`" in cell
+
+
+def test_every_failure_of_a_provider_is_listed():
+    assert [each for each in get_args(Reason) if f"`{each}`" not in read("docs/agents.md")] == []
+
+
+def test_every_command_is_listed():
+    for name, command in get_command(app).commands.items():
+        for subcommand in getattr(command, "commands", [""]):
+            assert f"`{name} {subcommand}".strip() in read("docs/cli.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", read(target), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
