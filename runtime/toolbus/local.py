@@ -71,7 +71,9 @@ class Runtime:
                 roles.append(await enter(serving))
             scripts = scripted_models(self._agents)
             roles.append(
-                await enter(model_worker(deployment, scripts, drain_seconds=DRAIN_SECONDS))
+                await enter(
+                    model_worker(deployment, scripts, drain_seconds=DRAIN_SECONDS, warm_up=False)
+                )
             )
             for role in roles:
                 await until_ready(role)

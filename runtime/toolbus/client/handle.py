@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 
 from toolbus.bus import acknowledged
 from toolbus.catalog import Deployment
@@ -10,6 +11,8 @@ from toolbus.errors import BusUnavailable, NotFound
 from toolbus.wire.events import Event, RunFinished, RunRepeated
 from toolbus.wire.inbox import Cancel
 from toolbus.wire.reports import RunResult
+
+STRAGGLER_SECONDS = 15.0
 
 
 class RunHandle:
@@ -24,6 +27,7 @@ class RunHandle:
         self._result: RunResult | None = None
         self._news = asyncio.Event()
         self._began_earlier = self._closed = False
+        self._give_up_at: float | None = None
 
     def __repr__(self) -> str:
         return f"RunHandle({self.id!r})"
@@ -56,19 +60,30 @@ class RunHandle:
                 f"The client was closed before run {self.id} ended. Wait for the result inside "
                 "the `async with` block, or look the run up later with client.get()."
             )
-        if not self._began_earlier:
+        if self._began_earlier:
+            self._receive(await run_history(self._deployment, self.id))
+            self._began_earlier = False
+            self._give_up_at = asyncio.get_running_loop().time() + STRAGGLER_SECONDS
+        elif self._give_up_at is not None:
+            await self._wait_for_first_event()
+        else:
             self._news.clear()
             await self._news.wait()
-            return
-        history = await run_history(self._deployment, self.id)
-        if not history and not self._events:
+
+    async def _wait_for_first_event(self) -> None:
+        """Events that are not in the topic are either still on their way, or gone for good."""
+        if 1 not in self._events:
+            self._news.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._give_up_at):
+                    await self._news.wait()
+                return
+        if not self._events:
             raise NotFound(
                 f"Run {self.id} was submitted before, and its events have passed their retention. "
                 "Use a new id to run it again."
             )
-        self._began_earlier = False
-        self._receive(history)
-        self._oldest = min(self._events)
+        self._oldest, self._give_up_at = min(self._events), None
 
     def _receive(self, events: Iterable[Event]) -> None:
         for event in events:

@@ -37,12 +37,15 @@ async def model_worker(
     *,
     concurrency: int = DEFAULT_CONCURRENCY,
     drain_seconds: float,
+    warm_up: bool = True,
 ) -> AsyncIterator[Role]:
     async with AsyncExitStack() as stack:
         catalog = await stack.enter_async_context(ToolCatalog(deployment.bus))
         holds = await stack.enter_async_context(Holds(deployment))
         models = Models(scripts)
         stack.push_async_callback(models.close)
+        if warm_up:
+            await models.warm_up()
         worker = _ModelWorker(deployment, catalog, holds, models)
         lanes = {MODEL_REQUESTS.name: Lane(concurrency)}
         loop = WorkLoop[ModelRequest](

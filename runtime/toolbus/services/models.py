@@ -3,9 +3,17 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 
 from toolbus.core.breaker import Breaker
-from toolbus.providers import Completion, Prompt, Provider, ProviderError, load_provider
+from toolbus.providers import (
+    KEY_VARIABLES,
+    Completion,
+    Prompt,
+    Provider,
+    ProviderError,
+    load_provider,
+)
 
 
 class Models:
@@ -15,6 +23,12 @@ class Models:
         self._loading = asyncio.Lock()
         self._breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
         self._clock = asyncio.get_running_loop().time
+
+    async def warm_up(self) -> None:
+        """An SDK takes seconds to import, which no claimed request should have to wait for."""
+        for vendor in KEY_VARIABLES:
+            with suppress(ProviderError):
+                await self._provider(vendor)
 
     def wait_for(self, model: str) -> float:
         self._breakers[model], wait = self._breakers[model].admit(self._clock())
