@@ -1,0 +1,317 @@
+"""The rules that model workers and executors keep, each in a story of its own."""
+
+import asyncio
+
+import pytest
+
+from tests.simulation.judge import read_inbox
+from tests.simulation.shop import make_tool, overloaded, request, step
+from tests.simulation.world import simulated
+from tests.support.waiting import next_event
+from toolbus.bus import Partition
+from toolbus.providers import ProviderError
+from toolbus.services import work_loop
+
+LOOK = Partition("tool.look", 0)
+
+
+def inbox(world, kind):
+    records = [read_inbox(record.value) for record in world.broker.records("inbox")]
+    return [record for record in records if record.kind == kind]
+
+
+def committed(world, partition=LOOK):
+    return world.broker.commits["executor.shop"].get(partition, 0)
+
+
+def started(world):
+    return [token for token, _ in world.evidence.starts]
+
+
+def statuses(result):
+    return [call.status for call in result.calls]
+
+
+@simulated
+async def test_model_calls_writes_and_gated_calls_are_claimed_and_reads_just_run(world):
+    client = await world.open()
+    calls = [step("look", "a"), step("charge", "b"), step("upsert", "c")]
+
+    result = await client.run("agent", request(calls))
+
+    claimed = {claim.id for claim in inbox(world, "claim")}
+    assert claimed == {f"{result.id}-1", f"{result.id}-2", result.calls[1].id, result.calls[2].id}
+
+
+@simulated
+async def test_a_call_is_claimed_when_only_the_catalog_thinks_it_a_write(world):
+    client = await world.open()
+    world.one("executor").kill()
+    handle = await client.submit("agent", request([step("charge", "a")]))
+    await next_event(handle, "call_requested")
+
+    world.start("executor", tools=[make_tool("charge", effect="read")])
+
+    assert statuses(await handle.result()) == ["ok"]
+
+
+@simulated
+async def test_a_worker_hears_a_grant_that_comes_before_its_first_fetch(world):
+    """Were the position fixed late, the first grant would be missed and the claim repeated."""
+    client = await world.open()
+
+    await client.run("agent", request([step("charge", "a")]))
+
+    assert len(inbox(world, "claim")) == 3
+
+
+@simulated
+async def test_a_write_delivered_three_times_runs_once(world):
+    client = await world.open()
+    repeats = []
+
+    def repeat(record):
+        if record.partition.topic == "tool.charge" and len(repeats) < 2:
+            repeats.append(record)
+            world.broker.append(record.partition, record.key, record.value)
+
+    world.broker.on_append = repeat
+    await client.run("agent", request([step("charge", "a", 1)]))
+
+    assert (len({claim.nonce for claim in inbox(world, "claim")}), started(world)) == (5, ["a"])
+
+
+@simulated
+async def test_a_worker_that_gives_up_on_a_claim_frees_the_call_and_ignores_the_late_grant(world):
+    client = await world.open()
+    handle = await client.submit("agent", request([step("charge", "a")], think=1))
+    await next_event(handle, "turn_started")
+    await asyncio.sleep(0.5)
+
+    world.broker.take_down("signals")
+    await world.until(lambda: inbox(world, "release"))
+    world.broker.bring_up("signals")
+
+    assert (statuses(await handle.result()), started(world)) == (["ok"], ["a"])
+
+
+@pytest.mark.parametrize("topics", [["inbox"], ["inbox", "signals", "events", "snapshots"]])
+@simulated
+async def test_an_outage_lapses_no_live_worker(world, topics):
+    client = await world.open()
+    calls = [step("charge", str(number), 60) for number in range(3)]
+    handle = await client.submit("agent", request(calls))
+    await world.until(lambda: len(started(world)) == 3)
+
+    for _ in range(3):
+        for topic in topics:
+            world.broker.take_down(topic)
+        await asyncio.sleep(12)
+        for topic in topics:
+            world.broker.bring_up(topic)
+        await asyncio.sleep(6)
+
+    assert statuses(await handle.result()) == ["ok"] * 3
+
+
+@simulated
+async def test_an_offset_is_committed_once_the_inbox_knows_so_lag_means_queued_work(world):
+    client = await world.open(partitions=1)
+    calls = [step("look", str(number), 30) for number in range(5)]
+    handle = await client.submit("agent", request(calls))
+    await world.until(lambda: started(world))
+
+    world.broker.take_down("inbox")
+    await asyncio.sleep(5)
+    assert committed(world) == 0
+    world.broker.bring_up("inbox")
+    await asyncio.sleep(5)
+
+    assert (committed(world), len(started(world))) == (3, 3)
+    assert statuses(await handle.result()) == ["ok"] * 5
+
+
+@simulated
+async def test_a_quick_call_does_not_commit_a_slower_one_before_it(world):
+    client = await world.open(partitions=1)
+    handle = await client.submit(
+        "agent", request([step("look", "slow", 1.2), step("look", "quick")])
+    )
+    await next_event(handle, "call_finished")
+    await asyncio.sleep(0.8)
+
+    world.replace("executor")
+
+    assert statuses(await handle.result()) == ["ok", "ok"]
+
+
+@simulated
+async def test_a_full_lane_pauses_its_topic_and_no_other(world, monkeypatch):
+    monkeypatch.setattr(work_loop, "MAX_WAITING_RECORDS", 4)
+    client = await world.open(partitions=1)
+    (subscription,) = world.one("executor").bus.subscriptions
+    crowd = await client.submit("agent", request([step("look", str(n), 10) for n in range(12)]))
+    await asyncio.sleep(1)
+
+    assert subscription.paused == {LOOK}
+    assert statuses(await client.run("agent", request([step("charge", "a")]))) == ["ok"]
+    assert len(started(world)) == 4
+    assert statuses(await crowd.result()) == ["ok"] * 12
+    assert subscription.paused == set()
+
+
+@simulated
+async def test_work_goes_on_through_a_rebalance_and_is_not_repeated(world):
+    client = await world.open()
+    calls = [step("look", "a", 20), step("charge", "b", 20)]
+    handle = await client.submit("agent", request(calls, think=3))
+    world.start("model-worker")
+    await world.until(lambda: started(world))
+
+    world.start("executor")
+
+    assert statuses(await handle.result()) == ["ok", "ok"]
+    assert (sorted(started(world)), len(world.evidence.prompts)) == (["a", "b"], 2)
+
+
+@simulated
+async def test_sigterm_leaves_the_group_at_once_and_finishes_running_work(world):
+    client = await world.open()
+    long = await client.submit("agent", request([step("charge", "long", 40)]))
+    await world.until(lambda: started(world))
+
+    leaving = world.one("executor")
+    leaving.terminate()
+    world.start("executor")
+
+    assert statuses(await client.run("agent", request([step("charge", "next")]))) == ["ok"]
+    assert not leaving.task.done()
+    assert statuses(await long.result()) == ["ok"]
+    await world.until(leaving.task.done, seconds=1)
+
+
+@simulated
+async def test_work_that_outlasts_the_drain_is_answered_without_waiting_for_a_lapse(world):
+    client = await world.open()
+    world.replace("executor", drain_seconds=1)
+    handle = await client.submit("agent", request([step("charge", "a", 30), step("look", "b", 30)]))
+    await world.until(lambda: len(started(world)) == 2)
+
+    world.one("executor").terminate()
+    world.start("executor")
+
+    assert statuses(await handle.result()) == ["unknown", "ok"]
+    assert [each.outcome for each in inbox(world, "result")] == ["interrupted"] * 2 + ["ok"]
+
+
+@simulated
+async def test_a_long_wait_in_the_queue_is_neither_retried_nor_timed_out(world):
+    client = await world.open(partitions=1)
+    calls = [step("look", str(number), 100) for number in range(9)]
+
+    result = await client.run("agent", request(calls))
+
+    assert (statuses(result), len(world.broker.records("tool.look"))) == (["ok"] * 9, 9)
+
+
+@simulated
+async def test_a_turn_is_in_the_inbox_before_its_calls_are_published(world):
+    client = await world.open()
+    handle = await client.submit("agent", request([step("charge", "a")], think=1))
+    await world.until(lambda: world.evidence.prompts)
+
+    world.broker.take_down("inbox")
+    await asyncio.sleep(3)
+    assert world.broker.records("tool.charge") == []
+    world.broker.bring_up("inbox")
+
+    assert statuses(await handle.result()) == ["ok"]
+
+
+@simulated
+async def test_a_record_of_a_newer_format_pauses_its_partition_and_rubbish_does_not(world):
+    client = await world.open(partitions=1)
+    world.broker.append(LOOK, "key", b"rubbish")
+    assert statuses(await client.run("agent", request([step("look", "a")]))) == ["ok"]
+
+    world.broker.append(LOOK, "key", b'{"v": 2}')
+    await client.submit("agent", request([step("look", "b")]))
+    await asyncio.sleep(30)
+
+    assert "Upgrade toolbus" in world.one("executor").problem()
+    assert [record.key for record in world.broker.records("dead-letters")] == ["tool.look:0:0"]
+    assert (committed(world), started(world)) == (2, ["a"])
+
+
+@simulated
+async def test_a_call_whose_topic_is_gone_gets_an_error(world):
+    client = await world.open(partitions=1)
+    del world.broker.logs[LOOK]
+    del world.one("executor").bus.subscriptions[0].positions[LOOK]
+
+    result = await client.run("agent", request([step("look", "a")]))
+
+    assert "could not be sent" in result.calls[0].error
+
+
+@simulated
+async def test_a_429_pauses_the_whole_worker_for_as_long_as_it_asks(world):
+    client = await world.open()
+    calls_at, began = [], world.loop.now
+
+    def limited():
+        calls_at.append(world.loop.now - began)
+        first = len(calls_at) == 1
+        return (
+            ProviderError("rate_limited", "Slow down.", retry=True, retry_after=20)
+            if first
+            else None
+        )
+
+    world.evidence.provider_fails = limited
+    handles = [await client.submit("agent", request())]
+    await next_event(handles[0], "turn_retrying")
+    handles += [await client.submit("agent", request()) for _ in range(10)]
+
+    assert {(await handle.result()).status for handle in handles} == {"completed"}
+    assert (len(calls_at), min(calls_at[1:]) > 20) == (12, True)
+
+
+@simulated
+async def test_a_model_worker_holds_to_its_concurrency(world):
+    client = await world.open()
+    world.replace("model-worker", concurrency=2)
+    handles = [await client.submit("agent", request(think=30)) for _ in range(5)]
+
+    await asyncio.sleep(25)
+
+    assert len(world.evidence.prompts) == 2
+    assert {(await handle.result()).turns for handle in handles} == {1}
+
+
+@pytest.mark.parametrize("outage", ["provider", "executor"])
+@simulated
+async def test_a_backlog_clears_after_ninety_seconds_at_80_percent_load(world, outage):
+    """The tool takes 3 calls at once, of 4 s each, and 0.6 come every second."""
+    client = await world.open()
+    began, handles, failures = world.loop.now, [], []
+
+    def provider():
+        if 10 < world.loop.now - began < 100:
+            failures.append(1)
+            return overloaded()
+        return None
+
+    if outage == "provider":
+        world.evidence.provider_fails = provider
+    else:
+        world.process.later(10, world.one("executor").kill)
+        world.process.later(100, world.start, "executor")
+    while world.loop.now - began < 560:
+        handles.append(await client.submit("agent", request([step("look", str(len(handles)), 4)])))
+        await asyncio.sleep(began + len(handles) / 0.6 - world.loop.now)
+
+    assert len(handles) - len(set(started(world))) <= 2, "the backlog is gone while load goes on"
+    assert {statuses(await handle.result())[0] for handle in handles} == {"ok"}
+    assert len(started(world)) <= len(handles) + 5
+    assert len(failures) <= 100, "about one probe a second"
