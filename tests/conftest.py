@@ -1,16 +1,14 @@
-import os
-
 import pytest
+
+from tests.support.environment import outside_settings
 
 pytest_plugins = ["tests.support.kafka", "tests.support.processes"]
 
 
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch):
-    """No test may reach a vendor, or pick up the developer's own deployment."""
-    for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_", "TOOLBUS_")):
-            monkeypatch.delenv(name)
+    for name in outside_settings():
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture(params=["sqlite", pytest.param("kafka", marks=pytest.mark.kafka)])

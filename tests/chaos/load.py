@@ -1,0 +1,63 @@
+"""A steady stream of runs, submitted as a careful application would."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from toolbus import BusUnavailable
+
+MAX_OPEN_RUNS = 600
+SUBMIT_TRIES = 10
+
+
+class Load:
+    def __init__(self, client, witness, per_second, order):
+        self._client, self._witness = client, witness
+        self._per_second, self._order = per_second, order
+        self.accepted, self.outputs, self.open = [], [], {}
+        self.submitted = 0
+        self._pacer = None
+
+    def start(self, phase):
+        self._pacer = asyncio.create_task(self._pace(phase))
+
+    async def _pace(self, phase):
+        due = time.monotonic()
+        while True:
+            if len(self.open) < MAX_OPEN_RUNS:
+                self.submitted += 1
+                name = f"{phase}-{self.submitted}"
+                self.open[name] = asyncio.create_task(self._run(name))
+            due += 1 / self._per_second
+            await asyncio.sleep(due - time.monotonic())
+
+    async def _run(self, name):
+        try:
+            self._witness.heard_of(name)
+            for _ in range(SUBMIT_TRIES):
+                with suppress(BusUnavailable):
+                    handle = await self._client.submit("agent", self._order(name), id=name)
+                    break
+            self.accepted.append(name)
+            while True:
+                with suppress(BusUnavailable):
+                    result = await handle.result()
+                    break
+            self._witness.heard_of(name)
+            if result.status == "completed":
+                self.outputs.append(result.output)
+            else:
+                print(f"{name}: {result}", flush=True)
+        finally:
+            del self.open[name]
+
+    async def catch_up(self, seconds=240):
+        """Wait for the runs that are open now. One that never ends is found lost later."""
+        if self.open:
+            await asyncio.wait(list(self.open.values()), timeout=seconds)
+
+    async def finish(self):
+        self._pacer.cancel()
+        await self.catch_up()
+        for task in list(self.open.values()):
+            task.cancel()
