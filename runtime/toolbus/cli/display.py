@@ -136,7 +136,8 @@ class _LiveDisplay(Display):
         lines = [_mark(call) + _describe(call) for call in calls]
         lines = lines or [Text(f"{_spin()} {self._waiting}", "cyan")]
         for line in lines:
-            line.truncate(self._console.width, overflow="ellipsis")
+            # An echoed ^C must not wrap the last line, or the redraw would miss the first.
+            line.truncate(max(self._console.width - 3, 1), overflow="ellipsis")
         return Group(*lines)
 
     @contextmanager

@@ -47,6 +47,7 @@ async def run_here(app: "App", bus: str, namespace: str, begin: Begin) -> RunRes
 
 async def _cancel(handle: RunHandle, display: Display) -> None:
     """Shows how the open calls ended, because a write among them may have happened."""
+    say("\nCancelling the run.")
     with suppress(TimeoutError):
         async with asyncio.timeout(CANCEL_SECONDS):
             await handle.cancel()
