@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.simulation.rules import RULES, SOURCE, file_of
 from tests.simulation.schedules import kill_at_every_step, random_schedule, run_seed
 from tests.simulation.world import ROLES
 
@@ -19,3 +20,9 @@ def test_the_promises_hold_wherever_a_role_is_killed(role):
 
 def test_a_seed_always_gives_the_same_schedule():
     assert [random_schedule(seed) for seed in range(5)] == list(map(random_schedule, range(5)))
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.says)
+def test_each_rule_still_points_at_its_code_and_its_test(rule):
+    assert (SOURCE / rule.file).read_text().count(rule.code) == 1
+    assert file_of(rule.test)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.simulation.judge import read_inbox
-from tests.simulation.shop import make_tool, overloaded, request, step
+from tests.simulation.shop import TOOLS, make_tool, overloaded, request, step
 from tests.simulation.world import simulated
 from tests.support.waiting import next_event
 from toolbus.bus import Partition
@@ -35,12 +35,18 @@ def statuses(result):
 @simulated
 async def test_model_calls_writes_and_gated_calls_are_claimed_and_reads_just_run(world):
     client = await world.open()
-    calls = [step("look", "a"), step("charge", "b"), step("upsert", "c")]
+    gated = make_tool("peek", effect="read", approval=True)
+    executor = world.replace("executor", tools=[*TOOLS, gated])
+    await world.until(lambda: not executor.problem())
+    calls = [step("look", "a"), step("charge", "b"), step("upsert", "c"), step("peek", "d")]
 
-    result = await client.run("agent", request(calls))
+    handle = await client.submit("agent", request(calls))
+    await asyncio.sleep(5)
 
+    turn = f"{handle.id}-1"
     claimed = {claim.id for claim in inbox(world, "claim")}
-    assert claimed == {f"{result.id}-1", f"{result.id}-2", result.calls[1].id, result.calls[2].id}
+    assert claimed == {turn, *(f"{turn}-1-{position}" for position in (1, 2, 3))}
+    assert sorted(started(world)) == ["a", "b", "c"]
 
 
 @simulated
@@ -79,6 +85,23 @@ async def test_a_write_delivered_three_times_runs_once(world):
     await client.run("agent", request([step("charge", "a", 1)]))
 
     assert (len({claim.nonce for claim in inbox(world, "claim")}), started(world)) == (5, ["a"])
+
+
+@simulated
+async def test_a_write_delivered_to_two_replicas_runs_once(world):
+    client = await world.open("aggregator", "model-worker", "executor", "executor")
+
+    def copy(record):
+        if record.partition.topic == "tool.charge":
+            world.broker.on_append = lambda _: None
+            other = Partition("tool.charge", 1 - record.partition.number)
+            world.broker.append(other, record.key, record.value)
+
+    world.broker.on_append = copy
+    result = await client.run("agent", request([step("charge", "a", 1)]))
+
+    claimants = {claim.worker for claim in inbox(world, "claim") if claim.id == result.calls[0].id}
+    assert (len(claimants), started(world)) == (2, ["a"])
 
 
 @simulated

@@ -1,0 +1,266 @@
+"""Each rule that keeps a promise, how to take it out, and the test that then fails.
+
+`make mutate` takes them out one at a time, in a copy of the source.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "runtime" / "toolbus"
+
+
+class Rule(NamedTuple):
+    says: str
+    file: str
+    code: str
+    without: str
+    test: str
+
+
+EXECUTOR, WORKER = "services/executor.py", "services/model_worker.py"
+HOLDS, LOOP = "services/holds.py", "services/work_loop.py"
+OWNER, STORE = "services/aggregator/owner.py", "services/aggregator/checkpoints.py"
+CALLS, CLAIMS, FOLD = "core/calls.py", "core/approvals.py", "core/fold.py"
+
+# fmt: off
+RULES = [
+    Rule("Model calls are claimed", WORKER,
+         "if not await hold.claim():", "if False:",
+         "test_model_calls_writes_and_gated_calls_are_claimed_and_reads_just_run"),
+    Rule("Writes are claimed", "wire/tools.py",
+         'self.effect != "read" or self.approval', "self.approval",
+         "test_a_write_delivered_three_times_runs_once"),
+    Rule("A read that needs approval is claimed", "wire/tools.py",
+         'self.effect != "read" or self.approval', 'self.effect != "read"',
+         "test_model_calls_writes_and_gated_calls_are_claimed_and_reads_just_run"),
+    Rule("Reads just run", EXECUTOR,
+         "(call.claim or policy.needs_claim) and ", "",
+         "test_model_calls_writes_and_gated_calls_are_claimed_and_reads_just_run"),
+    Rule("A worker claims when the catalog says so", EXECUTOR,
+         "call.claim or policy", "policy",
+         "test_a_call_is_claimed_when_only_the_catalog_thinks_it_a_write"),
+    Rule("A nonce is drawn for each delivery", HOLDS,
+         "secrets.token_hex(12)", "job.id",
+         "test_a_write_delivered_to_two_replicas_runs_once"),
+    Rule("The signals position is fixed before claiming", HOLDS,
+         "        self._follower = self.bus.follow({self._partition: end}, self._read)",
+         "        self._follower = self.bus.follow({self._partition: end + 1}, self._read)",
+         "test_a_worker_hears_a_grant_that_comes_before_its_first_fetch"),
+    Rule("A worker runs only on a grant", HOLDS,
+         "return not self._stopped", "return True",
+         "test_a_write_delivered_three_times_runs_once"),
+    Rule("A worker that gives up forgets its nonce", HOLDS,
+         "await self.report(Release)\n            return False",
+         "await self.report(Release)\n            await self._wait_for_news(60)\n"
+         "            return self._granted",
+         "test_a_worker_that_gives_up_on_a_claim_frees_the_call_and_ignores_the_late_grant"),
+    Rule("A worker that gives up says so", HOLDS,
+         "            await self.report(Release)\n", "",
+         "test_a_worker_that_gives_up_on_a_claim_frees_the_call_and_ignores_the_late_grant"),
+    Rule("A release frees the call", FOLD,
+         "work.held_by(release.nonce) or work", "work",
+         "test_a_release_frees_a_write_and_voids_the_old_claim"),
+    Rule("One claim on a call is granted at a time", CLAIMS,
+         "not call.awaits(claim.attempt) or ", "",
+         "test_one_claim_at_a_time_is_granted_and_every_claim_is_answered"),
+    Rule("One claim on a model call is granted at a time", "core/turns.py",
+         "if not work.awaits(claim.attempt):", "if False:",
+         "test_a_model_call_is_granted_to_one_worker"),
+    Rule("A write is granted once", CALLS,
+         "if policy_of(call).repeatable and call.lapses", "if call.lapses",
+         "test_a_write_whose_lease_lapses_is_unknown_and_never_granted_again"),
+    Rule("The stricter view of a tool wins", CLAIMS,
+         "if claim.policy:", "if False:",
+         "test_the_stricter_view_of_a_tool_wins"),
+    Rule("Every claim is answered", FOLD,
+         'draft.answer(record, "refused")', "pass",
+         "test_one_claim_at_a_time_is_granted_and_every_claim_is_answered"),
+    Rule("A claim is parked for approval", CLAIMS,
+         "elif calls.policy_of(call).approval and not call.approved:", "elif False:",
+         "test_either_the_catalog_or_the_executor_can_require_approval"),
+    Rule("An approved call is sent again", CLAIMS,
+         "calls.send_again(draft, call)", 'call.enter("queued")',
+         "test_two_gated_calls_and_a_free_one_make_one_bundle"),
+    Rule("Only the approved arguments run", CLAIMS,
+         " or claim.arguments != call.arguments", "",
+         "test_only_the_approved_arguments_are_granted"),
+    Rule("Only the granted nonce answers a write", CALLS,
+         'return call.awaits(result.attempt) and result.outcome == "invalid"', "return True",
+         "test_after_a_writes_grant_only_its_nonce_can_answer"),
+    Rule("Anything else closes a granted write as unknown", CALLS,
+         "    if may_have_written(call):", "    if False:",
+         "test_cancel_closes_every_call_stops_its_workers_and_leaves_the_conversation_usable"),
+    Rule("A late result goes to events", FOLD,
+         "calls.on_late_result(draft, record)", "pass",
+         "test_a_late_result_is_reported_and_reopens_nothing"),
+    Rule("A late result reopens nothing", "core/draft.py",
+         "if call is None or call.output:", "if call is None:",
+         "test_results_make_one_bundle_in_call_order_however_they_arrive"),
+    Rule("A write's ToolError is an error", CALLS,
+         'nothing.\n            call.enter("queued")', "nothing.",
+         "test_only_a_writes_own_refusal_counts_as_a_failure"),
+    Rule("A write's other exceptions are unknown", EXECUTOR,
+         'return "crashed", encodable', 'return "error", encodable',
+         "test_a_write_that_happened_is_never_reported_as_failed"),
+    Rule("A failure after a write does not hide it", EXECUTOR,
+         'if tool.policy.effect == "read":', "if True:",
+         "test_a_write_that_happened_is_never_reported_as_failed"),
+    Rule("Work that lasts renews its lease", HOLDS,
+         "started + RENEW_SECONDS, started", "started + 1e9, started",
+         "test_work_goes_on_through_a_rebalance_and_is_not_repeated"),
+    Rule("A lapsed read is retried", CALLS,
+         "and call.lapses < MAX_LAPSES", "and False",
+         "test_a_lasting_read_is_retried_when_its_lease_lapses_even_with_no_retries"),
+    Rule("The aggregator publishes a lost worker's calls", "core/turns.py",
+         "calls.publish(draft, call)", "pass",
+         "test_the_aggregator_publishes_the_calls_of_a_worker_that_died_after_its_turn"),
+    Rule("A lapse takes two timers", FOLD,
+         'work.phase == "running" and not work.silent', "False",
+         "test_an_outage_lapses_no_live_worker"),
+    Rule("A renewal voids the first timer", "core/state.py",
+         "        self.silent = False\n", "",
+         "test_a_lapse_takes_two_timers_with_no_renewal_between"),
+    Rule("A turn is acknowledged before its calls go", WORKER,
+         "await hold.report(\n                Turn,", "hold.report(\n                Turn,",
+         "test_a_turn_is_in_the_inbox_before_its_calls_are_published"),
+    Rule("An offset waits until the inbox knows", LOOP,
+         "            await self._handle(job, ticket)\n",
+         "            ticket.settle()\n            await self._handle(job, ticket)\n",
+         "test_an_offset_is_committed_once_the_inbox_knows_so_lag_means_queued_work"),
+    Rule("A lease lets the offset go, so lag is queued work", HOLDS,
+         "if not ack.cancelled() and ack.exception() is None:", "if False:",
+         "test_an_offset_is_committed_once_the_inbox_knows_so_lag_means_queued_work"),
+    Rule("Records finish in any order, and commit in order", "services/offsets.py",
+         "self._settled.add(offset)", "self._settled.update(range(offset + 1))",
+         "test_a_quick_call_does_not_commit_a_slower_one_before_it"),
+    Rule("Back-pressure pauses", LOOP,
+         "        self._regulate(topic, lane)\n", "",
+         "test_a_full_lane_pauses_its_topic_and_no_other"),
+    Rule("Polling never stops", "bus/kafka/consumers.py",
+         "            await asyncio.sleep(0)\n", "            await asyncio.sleep(1.5)\n",
+         "test_a_held_back_member_keeps_polling_past_the_poll_limit"),
+    Rule("Work goes on through a rebalance", LOOP,
+         "    async def revoked(self) -> None:\n",
+         "    async def revoked(self) -> None:\n        [task.cancel() for task in self._tasks]\n",
+         "test_work_goes_on_through_a_rebalance_and_is_not_repeated"),
+    Rule("SIGTERM drains", LOOP,
+         "timeout=drain_seconds", "timeout=0",
+         "test_sigterm_leaves_the_group_at_once_and_finishes_running_work"),
+    Rule("SIGTERM leaves the group first", LOOP,
+         "            await self._subscription.close()\n",
+         "            await asyncio.wait(list(self._tasks))\n"
+         "            await self._subscription.close()\n",
+         "test_sigterm_leaves_the_group_at_once_and_finishes_running_work"),
+    Rule("Queued work is never retried", FOLD,
+         "calls.on_queue_timeout(draft, work)", "calls.send_again(draft, work)",
+         "test_queued_work_is_never_retried"),
+    Rule("An attempt's clock starts when it starts", CALLS,
+         'call.enter("queued", draft.now + policy_of(call).queue_timeout)\n\n',
+         'call.enter("queued", draft.now + policy_of(call).timeout)\n\n',
+         "test_a_long_wait_in_the_queue_is_neither_retried_nor_timed_out"),
+    Rule("Commands are acknowledged before snapshots", OWNER,
+         "await self._outbox.flush()", "pass",
+         "test_no_snapshot_is_written_until_its_commands_are_acknowledged"),
+    Rule("Snapshots are acknowledged before the offset", STORE,
+         "await _all(\n            self._send(key, at, encode",
+         "list(\n            self._send(key, at, encode",
+         "test_snapshots_come_first_then_the_offset_then_tombstones_for_lower_keys"),
+    Rule("Tombstones follow their successor", STORE,
+         "await self._send(CHECKPOINT", "self._send(CHECKPOINT",
+         "test_snapshots_come_first_then_the_offset_then_tombstones_for_lower_keys"),
+    Rule("The highest version wins", "core/snapshots.py",
+         "versions[max(versions)]", "versions[list(versions)[-1]]",
+         "test_what_a_former_owner_writes_late_overwrites_nothing"),
+    Rule("Only lower keys are tombstoned", "core/snapshots.py",
+         "sorted(versions)[:-1]", "list(versions)[:-1]",
+         "test_what_a_former_owner_writes_late_overwrites_nothing"),
+    Rule("Compaction lags behind a restore", "wire/topics.py",
+         '"min.compaction.lag.ms": str(HOUR * 1000)', '"min.compaction.lag.ms": "0"',
+         "test_compaction_lags_far_behind_the_longest_restore"),
+    Rule("A restore uses a checkpoint whose snapshots it read", OWNER,
+         "self._offset = self._checkpoints.offset",
+         'self._offset = (await self._bus.committed("aggregator")).get(self._partition, 0)',
+         "test_a_restore_takes_its_offset_from_the_snapshots_it_read_and_not_from_the_group"),
+    Rule("A restore skips what a snapshot covers", STORE,
+         "return offset <= self._stored_at.get(conversation, -1)", "return False",
+         "test_a_snapshot_ahead_of_the_checkpoint_is_not_folded_into_again"),
+    Rule("A restore sends the tail's commands again", OWNER,
+         "        self._outbox.send(commands)\n",
+         "        if __import__('time').time() - record.at < 2:\n"
+         "            self._outbox.send(commands)\n",
+         "test_no_snapshot_is_written_until_its_commands_are_acknowledged"),
+    Rule("Readers drop repeats by number", "client/feed.py",
+         "if self._is_new(event):", "if True:",
+         "test_the_tail_is_sent_again_and_readers_drop_the_repeats"),
+    Rule("A restore arms every timer", OWNER,
+         "for key in restored:", "for key in ():",
+         "test_a_restore_arms_every_timer"),
+    Rule("Kept state resumes from its own offset", OWNER,
+         "            self._subscription.seek(self._partition, self._offset)\n", "",
+         "test_state_kept_through_a_rebalance_resumes_from_its_own_offset"),
+    Rule("A conversation never expires during a run", "core/timers.py",
+         "    if run.parked_since is None:",
+         "    needed[Timer(state.key, int(state.expires_at * 1000))] = Wake(at=state.expires_at)\n"
+         "    if run.parked_since is None:",
+         "test_a_conversation_expires_by_a_timer_and_never_during_a_run"),
+    Rule("An empty snapshot is kept for long", "core/snapshots.py",
+         "KEEP_EMPTY_SNAPSHOTS = DAY", "KEEP_EMPTY_SNAPSHOTS = 0",
+         "test_an_expired_conversation_is_not_revived_by_an_old_snapshot"),
+    Rule("Retention past the checkpoint pauses the partition", OWNER,
+         "if start > self._offset:", "if False:",
+         "test_a_partition_whose_records_are_gone_waits_for_an_operator"),
+    Rule("A newer version pauses the aggregator", OWNER,
+         "        except NewerFormat:\n            raise\n", "",
+         "test_what_a_restore_or_the_fold_cannot_read_yet_pauses_the_partition"),
+    Rule("A newer version pauses a worker", "wire/base.py",
+         "if version > FORMAT_VERSION:", "if False:",
+         "test_a_record_of_a_newer_format_pauses_its_partition_and_rubbish_does_not"),
+    Rule("A command that can never be sent becomes a failure", "services/aggregator/outbox.py",
+         "if work:", "if False:",
+         "test_a_command_that_can_never_be_sent_fails_its_run_and_no_other"),
+    Rule("A conversation's size is capped", "core/draft.py",
+         "<= MAX_CONVERSATION_BYTES", "<= 10**12",
+         "test_a_conversation_is_stopped_before_any_record_about_it_is_too_large"),
+]
+# fmt: on
+
+
+def file_of(test):
+    (found,) = (
+        path
+        for path in (ROOT / "tests").glob("*/test_*.py")
+        if f"def {test}(" in path.read_text(encoding="utf-8")
+    )
+    return found
+
+
+def is_missed(rule):
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(SOURCE, Path(scratch, "toolbus"))
+        (copy / rule.file).write_text(
+            (SOURCE / rule.file).read_text().replace(rule.code, rule.without)
+        )
+        compile((copy / rule.file).read_text(), rule.file, "exec")
+        pytest = [sys.executable, "-m", "pytest", "-xq", f"{file_of(rule.test)}::{rule.test}"]
+        ran = subprocess.run(
+            pytest, cwd=ROOT, env=os.environ | {"PYTHONPATH": scratch}, capture_output=True
+        )
+    # 1 means that a test ran and failed.
+    missed = ran.returncode != 1
+    print("MISSED " if missed else "noticed", rule.says, flush=True)
+    return missed
+
+
+if __name__ == "__main__":
+    chosen = [rule for rule in RULES if all(word in rule.says for word in sys.argv[1:])]
+    with ThreadPool() as pool:
+        missed = sum(pool.map(is_missed, chosen, chunksize=1))
+    print(f"{len(chosen) - missed} of {len(chosen)} rules have a test that fails without them")
+    sys.exit(bool(missed))

@@ -1,0 +1,61 @@
+"""Records the fixture of the current format: `python -m tests.stored.record`.
+
+Run it once for each new format version. A released version's fixture never changes.
+"""
+
+import asyncio
+import json
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from tests.stored.app import build
+from tests.support.waiting import eventually, next_event
+from toolbus import Runtime
+from toolbus.bus import Partition
+from toolbus.bus.sqlite import SqliteBus
+from toolbus.wire import inbox
+from toolbus.wire.base import FORMAT_VERSION
+
+
+async def record(folder):
+    records, send = [], SqliteBus.send
+
+    def noted(bus, partition, key, value):
+        records.append({"topic": partition.topic, "key": key, "value": value and value.decode()})
+        return send(bus, partition, key, value)
+
+    def checkpoint_is_current():
+        folded = sum(each["topic"] == "inbox" for each in records)
+        return any(each["key"] == f"checkpoint@{folded}" for each in records)
+
+    SqliteBus.send = noted
+    agent, _ = build([], recording=True)
+    async with Runtime([agent]) as client:
+        done = await client.run("clerk", "Hello.", conversation="stored", id="done")
+        waiting = await client.submit("clerk", "Settle up.", conversation="stored", id="waiting")
+        await next_event(waiting, "approval_requested")
+        deployment = client._deployment
+        # Records of the remaining kinds, about work that is over.
+        deployment.post(inbox.Cancel(id=done.id))
+        deployment.post(inbox.Decision(id=f"{done.id}-1-1-0", approve=True, by="ada"))
+        deployment.post(inbox.Release(id=f"{done.id}-1", attempt=1, nonce="gone"))
+        deployment.post(inbox.Undeliverable(id=f"{done.id}-1", attempt=1, cause="No topic."))
+        deployment.bus.send(Partition("tool.balance", 0), "key", b"rubbish")
+        await eventually(lambda: any('"lease"' in (each["value"] or "") for each in records))
+        await eventually(checkpoint_is_current)
+        # This one is left in the inbox, beyond the checkpoint.
+        queued = await client.submit("clerk", "Thanks.", conversation="stored", id="queued")
+
+        folder.mkdir()
+        with closing(sqlite3.connect(folder / "bus.sqlite")) as copy:
+            deployment.bus._store._db.backup(copy)
+        lines = [json.dumps(each, ensure_ascii=False) + "\n" for each in records]
+        (folder / "records.jsonl").write_text("".join(lines), encoding="utf-8")
+        runs = {"at": time.time(), "done": done.id, "waiting": waiting.id, "queued": queued.id}
+        (folder / "runs.json").write_text(json.dumps(runs, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    asyncio.run(record(Path(__file__).parent / f"v{FORMAT_VERSION}"))

@@ -1,0 +1,111 @@
+"""What every released format stored must open, and its waiting run must finish."""
+
+import asyncio
+import json
+import shutil
+import time
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from tests.stored.app import build
+from tests.support.processes import new_namespace
+from tests.support.records import read_topic
+from tests.support.waiting import eventually
+from toolbus import Runtime
+from toolbus.bus import Partition, open_bus
+from toolbus.bus.sqlite.store import FILE_VERSION
+from toolbus.core.snapshots import Checkpoint, Snapshot
+from toolbus.wire import agents, events, inbox, tools, topics, work
+from toolbus.wire.base import FORMAT_VERSION, Decoder, encode
+
+HERE = Path(__file__).parent
+RECORDS = [
+    *get_args(inbox.InboxRecord),
+    *(work.ModelRequest, work.ToolCall, work.Signal, work.DeadLetter, events.EventBatch),
+    *(agents.AgentSpec, tools.ToolEntry, tools.Layout, Snapshot, Checkpoint),
+]
+BY_KIND = {record.model_fields["kind"].default: record for record in RECORDS}
+
+each_version = pytest.mark.parametrize(
+    "fixture", [HERE / f"v{n}" for n in range(1, max(FORMAT_VERSION, FILE_VERSION) + 1)]
+)
+
+
+def stored_records(fixture):
+    lines = (fixture / "records.jsonl").read_text(encoding="utf-8").splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], part[key]) for key in part)
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(contains, whole, part))
+    return whole == part
+
+
+@each_version
+def test_every_kind_of_record_has_a_version_and_reads_without_loss(fixture):
+    values = [each["value"] for each in stored_records(fixture) if each["value"]]
+    stored = [json.loads(value) for value in values if value != "rubbish"]
+
+    assert {record["kind"] for record in stored} == BY_KIND.keys()
+    for record in stored:
+        assert f"v{record['v']}" == fixture.name
+        read = Decoder(BY_KIND[record["kind"]])(json.dumps(record).encode())
+        assert contains(json.loads(encode(read)), record)
+
+
+async def finish(fixture, monkeypatch, **place):
+    monkeypatch.setattr("toolbus.core.timers.FIRST_LEASE_WAIT", 1.0)
+    monkeypatch.setattr("toolbus.core.timers.SECOND_LEASE_WAIT", 2.0)
+    runs, paid = json.loads((fixture / "runs.json").read_text()), []
+    agent, served = build(paid)
+    async with Runtime([agent], served, **place) as client:
+
+        async def last_run():
+            result = await client.get(runs["queued"])
+            return result.status != "running" and result
+
+        assert (await client.get(runs["done"])).output == "Hello."
+        waiting = await client.get(runs["waiting"])
+        assert waiting.status == "awaiting_approval"
+        await client.decide(waiting.calls[3].id, True)
+
+        assert (await eventually(last_run)).output == "Hello. | Settle up. | Thanks."
+        finished = await client.get(runs["waiting"])
+    assert finished.output == "Hello. | Settle up. | ok | unknown | ok | ok | error"
+    assert paid == ["queued"], "the payment that had begun is not made again"
+
+
+@each_version
+async def test_a_sqlite_file_opens_and_its_run_finishes(fixture, tmp_path, monkeypatch):
+    shutil.copy(fixture / "bus.sqlite", tmp_path)
+    # Back to the day of the recording, before retention removes its events.
+    since, clock = time.time() - json.loads((fixture / "runs.json").read_text())["at"], time.time
+    monkeypatch.setattr("time.time", lambda: clock() - since)
+
+    await finish(fixture, monkeypatch, bus=f"sqlite:///{tmp_path}/bus.sqlite")
+
+
+@pytest.mark.kafka
+@each_version
+async def test_kafkas_records_and_snapshots_open_and_their_run_finishes(
+    fixture, kafka, monkeypatch
+):
+    namespace, records = new_namespace(), stored_records(fixture)
+    async with open_bus(kafka.url, namespace) as bus:
+        tool_topics = [topics.tool_topic(each.name) for each in build([])[1]]
+        await bus.create([*topics.CORE_TOPICS, *tool_topics], 1)
+        await asyncio.gather(
+            *(
+                bus.send(Partition(r["topic"], 0), r["key"], r["value"] and r["value"].encode())
+                for r in records
+            )
+        )
+
+        await finish(fixture, monkeypatch, bus=kafka.url, namespace=namespace)
+
+        assert {each.key for each in await read_topic(bus, "dead-letters")} == {"tool.balance:0:1"}
