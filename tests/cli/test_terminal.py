@@ -26,6 +26,7 @@ async def test_open_calls_are_live_and_an_interrupt_shows_how_they_ended():
         terminal.process.send_signal(signal.SIGINT)
 
         assert await terminal.exit_code() == 130
+        assert "Cancelling the run." in terminal.screen
         assert "stall()  running" not in terminal.screen
         calls = terminal.screen[terminal.screen.index("  ✗ stall()  unknown") :].split("\nRun ")[0]
         assert all(line.startswith("  ") and len(line) <= 40 for line in calls.splitlines())

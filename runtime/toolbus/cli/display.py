@@ -1,5 +1,6 @@
 """A run's turns and calls on standard error: live in a terminal, and a line each elsewhere."""
 
+import asyncio
 import json
 import time
 from collections.abc import Iterator
@@ -17,13 +18,14 @@ from toolbus.wire.reports import CallReport
 
 OPEN = ("queued", "running", "awaiting_approval")
 
+_FRAME_SECONDS = 1 / 12
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _STYLES = {"ok": "green", "queued": "cyan", "running": "cyan", "awaiting_approval": "yellow"}
 _MARKS = {"ok": "✓", "awaiting_approval": "?"}
 
 
 def _spin() -> str:
-    return _SPINNER[int(time.monotonic() * 12) % len(_SPINNER)]
+    return _SPINNER[int(time.monotonic() / _FRAME_SECONDS) % len(_SPINNER)]
 
 
 def _mark(call: CallReport) -> Text:
@@ -110,11 +112,18 @@ class _LiveDisplay(Display):
             console=self._console,
             get_renderable=self._render,
             transient=True,
-            refresh_per_second=12,
+            auto_refresh=False,
         )
         self._live.start()
+        self._redraw()
+
+    def _redraw(self) -> None:
+        # Rich's own thread could redraw in the middle of a print, which then erases too much.
+        self._next_frame = asyncio.get_running_loop().call_later(_FRAME_SECONDS, self._redraw)
+        self._live.refresh()
 
     def stop(self) -> None:
+        self._next_frame.cancel()
         self._live.stop()
 
     def _show(self, event: events.Event) -> None:
