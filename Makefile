@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 RUNTIME := $(VENV)/.installed
 DEV := $(VENV)/.installed-dev
 
-.PHONY: demo test lint generate chaos simulate
+.PHONY: demo test lint generate chaos simulate mutate
 
 demo: $(RUNTIME)
 	$(BIN)/toolbus demo $(ARGS)
@@ -24,10 +24,13 @@ generate: $(DEV)
 	$(BIN)/python -m scripts.generate
 
 chaos: $(DEV)
-	$(VENV)/bin/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 simulate: $(DEV)
-	$(VENV)/bin/python -m tests.simulation $(ARGS)
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+mutate: $(DEV)
+	$(BIN)/python -m tests.simulation.rules $(ARGS)
 
 $(RUNTIME): pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .

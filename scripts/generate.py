@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-import yaml  # type: ignore[import-untyped, unused-ignore]
+import yaml
 
 from scripts.record_schemas import schemas
 from scripts.topic_layout import asyncapi, strimzi

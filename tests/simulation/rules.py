@@ -54,7 +54,7 @@ RULES = [
          "        self._follower = self.bus.follow({self._partition: end + 1}, self._read)",
          "test_a_worker_hears_a_grant_that_comes_before_its_first_fetch"),
     Rule("A worker runs only on a grant", HOLDS,
-         "return not self._stopped", "return True",
+         'if signal.verdict == "granted":', "if True:",
          "test_a_write_delivered_three_times_runs_once"),
     Rule("A worker that gives up forgets its nonce", HOLDS,
          "await self.report(Release)\n            return False",

@@ -131,7 +131,7 @@ class Admin:
         for name, cause in defects.creation_failures(await admin.create_topics(wanted)).items():
             raise ConfigError(
                 f"Kafka refused to create topic {name}: {cause.rstrip('.')}. "
-                "Have its administrator create the topics that `toolbus topics` describes."
+                "Have its administrator create it, as topics/asyncapi.yaml describes."
             )
 
     async def spans(self, topic: str) -> dict[Partition, Span]:
