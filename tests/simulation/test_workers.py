@@ -209,6 +209,11 @@ async def test_sigterm_leaves_the_group_at_once_and_finishes_running_work(world)
 
     assert statuses(await client.run("agent", request([step("charge", "next")]))) == ["ok"]
     assert not leaving.task.done()
+    await asyncio.sleep(3)
+    assert (
+        list(world.broker.groups["executor.shop"].members)
+        == world.one("executor").bus.subscriptions
+    )
     assert statuses(await long.result()) == ["ok"]
     await world.until(leaving.task.done, seconds=1)
 
