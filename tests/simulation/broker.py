@@ -224,7 +224,7 @@ class Subscription(Consumer):
                 self.positions[partition] = records[-1].offset + 1
                 self._member.deliver(records)
 
-    async def _revoke(self):
+    async def revoke(self):
         async with self._revoking:
             if self.positions is not None:
                 await self._member.revoked()
@@ -232,7 +232,7 @@ class Subscription(Consumer):
 
     async def rejoin(self):
         await asyncio.sleep(self.broker.random.random())
-        await self._revoke()
+        await self.revoke()
         if not self._closed:
             self._group.join(self)
 
@@ -269,7 +269,7 @@ class Subscription(Consumer):
     async def close(self):
         self._closed = True
         await super().close()
-        await self._revoke()
+        await self.revoke()
         self.joined = False
         self._group.leave(self)
 

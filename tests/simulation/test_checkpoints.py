@@ -87,7 +87,10 @@ async def test_what_a_former_owner_writes_late_overwrites_nothing(world):
         world.broker.append(STORED, old.key, old.value)
     world.broker.starts[INBOX] = len(world.broker.logs[INBOX])
 
-    world.replace("aggregator")
+    # The first restore tidies up, and the second must still find everything.
+    for _ in range(2):
+        world.replace("aggregator")
+        await asyncio.sleep(15)
     await say(client)
 
     assert history_length(world) == 5
@@ -168,8 +171,9 @@ async def test_state_kept_through_a_rebalance_resumes_from_its_own_offset(world)
     unread = await client.submit("agent", request(), conversation="one")
 
     # Another owner has had the partition in between, and committed further.
-    await subscription.rejoin()
+    await subscription.revoke()
     world.broker.commits["aggregator"][INBOX] = len(world.broker.logs[INBOX])
+    subscription.assign([INBOX])
 
     assert (await unread.result()).status == "completed"
     assert history_length(world) == 3
