@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 RUNTIME := $(VENV)/.installed
 DEV := $(VENV)/.installed-dev
 
-.PHONY: demo test lint generate chaos simulate mutate
+.PHONY: demo test lint generate chaos simulate mutate smoke llama
 
 demo: $(RUNTIME)
 	$(BIN)/toolbus demo $(ARGS)
@@ -31,6 +31,12 @@ simulate: $(DEV)
 
 mutate: $(DEV)
 	$(BIN)/python -m tests.simulation.rules $(ARGS)
+
+smoke: $(RUNTIME)
+	$(BIN)/python -m tests.live.smoke $(ARGS)
+
+llama: $(RUNTIME)
+	$(BIN)/python -m tests.live.llama
 
 $(RUNTIME): pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .

@@ -26,6 +26,7 @@ SHAPES: dict[topics.Topic, Any] = {
     ANY_TOOL: ToolCall,
     topics.SIGNALS: Signal,
     topics.EVENTS: EventBatch,
+    topics.DELTAS: EventBatch,
     topics.SNAPSHOTS: SNAPSHOTS_SHAPE,
     topics.TOOLS: Annotated[ToolEntry | Layout, Field(discriminator="kind")],
     topics.AGENTS: AgentSpec,

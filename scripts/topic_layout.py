@@ -20,11 +20,11 @@ _SENDS = {
         topics.TOOLS,
         topics.DEAD_LETTERS,
     ],
-    "model-worker": [topics.INBOX, ANY_TOOL, topics.TOOLS, topics.DEAD_LETTERS],
-    "executor": [topics.INBOX, topics.TOOLS, topics.DEAD_LETTERS],
+    "model-worker": [topics.INBOX, ANY_TOOL, topics.DELTAS, topics.TOOLS, topics.DEAD_LETTERS],
+    "executor": [topics.INBOX, topics.DELTAS, topics.TOOLS, topics.DEAD_LETTERS],
 }
 _RECEIVES = {
-    "client": [topics.INBOX, topics.EVENTS, topics.AGENTS],
+    "client": [topics.INBOX, topics.EVENTS, topics.DELTAS, topics.AGENTS],
     "aggregator": [topics.INBOX, topics.SNAPSHOTS, topics.TOOLS],
     "model-worker": [topics.MODEL_REQUESTS, topics.SIGNALS, topics.TOOLS],
     "executor": [ANY_TOOL, topics.SIGNALS, topics.TOOLS],

@@ -127,6 +127,30 @@ channels:
           cleanup.policy:
           - delete
           retention.ms: 1209600000
+  deltas:
+    address: '{namespace}.deltas'
+    description: Streamed text and tool progress; best effort
+    parameters:
+      namespace:
+        default: toolbus
+    messages:
+      record:
+        payload:
+          $ref: ../schemas/deltas.json
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: run id
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          max.message.bytes: 8388608
+          message.timestamp.type: LogAppendTime
+          cleanup.policy:
+          - delete
+          retention.ms: 3600000
   snapshots:
     address: '{namespace}.snapshots'
     description: The aggregator's state
@@ -275,6 +299,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/tool-calls'
+  model-worker.send.deltas:
+    action: send
+    channel:
+      $ref: '#/channels/deltas'
   model-worker.send.tools:
     action: send
     channel:
@@ -287,6 +315,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/inbox'
+  executor.send.deltas:
+    action: send
+    channel:
+      $ref: '#/channels/deltas'
   executor.send.tools:
     action: send
     channel:
@@ -303,6 +335,10 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/events'
+  client.receive.deltas:
+    action: receive
+    channel:
+      $ref: '#/channels/deltas'
   client.receive.agents:
     action: receive
     channel:

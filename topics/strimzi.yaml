@@ -66,6 +66,22 @@ spec:
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
 metadata:
+  name: toolbus.deltas
+  labels:
+    strimzi.io/cluster: kafka
+spec:
+  partitions: 8
+  replicas: 3
+  config:
+    max.message.bytes: '8388608'
+    message.timestamp.type: LogAppendTime
+    cleanup.policy: delete
+    retention.ms: '3600000'
+    min.insync.replicas: '2'
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaTopic
+metadata:
   name: toolbus.snapshots
   labels:
     strimzi.io/cluster: kafka

@@ -4,23 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from toolbus.agent import Agent
+    from toolbus.agent import Agent, Model
     from toolbus.client import Client, RunHandle
     from toolbus.errors import BusUnavailable, ConfigError, NotFound, ToolbusError
     from toolbus.local import Runtime
     from toolbus.tools import Context, Tool, ToolError, tool
     from toolbus.wire.agents import Limits
+    from toolbus.wire.attachments import Attachment
     from toolbus.wire.events import Event
     from toolbus.wire.reports import RunResult
 
 __all__ = [
     "Agent",
+    "Attachment",
     "BusUnavailable",
     "Client",
     "ConfigError",
     "Context",
     "Event",
     "Limits",
+    "Model",
     "NotFound",
     "RunHandle",
     "RunResult",
@@ -33,12 +36,13 @@ __all__ = [
 
 # Imported on first use, so that a role, or `toolbus --help`, loads only what it needs.
 _HOMES = {
-    "agent": ("Agent",),
+    "agent": ("Agent", "Model"),
     "client": ("Client", "RunHandle"),
     "errors": ("BusUnavailable", "ConfigError", "NotFound", "ToolbusError"),
     "local": ("Runtime",),
     "tools": ("Context", "Tool", "ToolError", "tool"),
     "wire.agents": ("Limits",),
+    "wire.attachments": ("Attachment",),
     "wire.events": ("Event",),
     "wire.reports": ("RunResult",),
 }

@@ -11,6 +11,7 @@ from toolbus.wire.agents import AgentSpec, RunLimits
 from toolbus.wire.base import encode
 from toolbus.wire.events import EventBase
 from toolbus.wire.ids import run_id
+from toolbus.wire.models import ModelSpec
 from toolbus.wire.tools import Route, ToolPolicy
 from toolbus.wire.transcript import Bundle, ModelCall, Reply
 from toolbus.wire.work import ModelRequest
@@ -32,7 +33,10 @@ GATED = policy("irreversible", approval=True)
 class Scenario:
     def __init__(self, fallbacks=(), **limits):
         self.agent = AgentSpec(
-            name="agent", model="a:first", fallbacks=fallbacks, limits=RunLimits(**limits)
+            name="agent",
+            model=ModelSpec(name="a:first"),
+            fallbacks=[ModelSpec(name=name) for name in fallbacks],
+            limits=RunLimits(**limits),
         )
         self.state, self.now, self.commands, self.log = None, 1000.0, [], []
         self.run = self.submit("first")
@@ -75,7 +79,7 @@ class Scenario:
         calls = [ModelCall(name="tool", arguments={"n": n}) for n in range(len(policies))]
         route = Route(topic="tool.tool", partitions=1)
         plans = [inbox.Plan(tool="tool", route=route, policy=each) for each in policies]
-        reply = Reply(model=request.model, text=text, calls=calls)
+        reply = Reply(model="a:first", text=text, calls=calls)
         self.tell(inbox.Turn, request, "model", reply=reply, plans=plans, **fields)
         if published and policies:
             self.tell(inbox.Published, request, "model")

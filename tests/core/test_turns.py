@@ -102,7 +102,7 @@ def test_fallbacks_are_tried_at_once_and_a_hopeless_one_only_once():
     (call,) = run.model_replies(READ)
     run.returns(call)
 
-    assert [request.model[0] for request in run.requests] == list("abcaca")
+    assert [request.model for request in run.requests] == [0, 1, 2, 0, 2, 0]
 
 
 def test_a_failure_that_will_not_pass_ends_the_run_at_once():

@@ -59,5 +59,12 @@ async def test_the_reference_examples():
     assert await defined["shout"].prepare({"text": "hi"})(Context()) == "HI"
 
 
+async def test_the_model_settings_reach_the_provider():
+    async with AnthropicServer(lambda seen: Say('{"risky": false, "why": "Known."}')) as server:
+        assert '"risky": false' in await follow(read("docs/models.md"), env=server.env)
+
+    assert server.requests[0]["thinking"] == {"type": "adaptive"}
+
+
 async def test_the_demo_request():
     assert "EUR 15.20" in await follow(read("docs/cli.md"))

@@ -7,18 +7,18 @@ import pytest
 from typer.main import get_command
 
 from tests.project.pages import PAGES, read
-from toolbus import agent
+from toolbus.agent import agent
 from toolbus.bus import MAX_BACKLOG_BYTES, sending
 from toolbus.bus.kafka import admin
 from toolbus.bus.sqlite import store
 from toolbus.cli import app
 from toolbus.client import messages
-from toolbus.core import backoff, calls, draft, runs, timers
+from toolbus.core import backoff, calls, draft, runs, timers, turns
 from toolbus.providers.failures import Reason
-from toolbus.services import dead_letters, executor
+from toolbus.services import dead_letters, deltas, tool_call
 from toolbus.tools import results, schema
 from toolbus.tools.options import Settings
-from toolbus.wire import events, text, topics
+from toolbus.wire import attachments, events, text, topics
 from toolbus.wire.agents import RunLimits
 from toolbus.wire.base import DAY, KIB, MIB
 
@@ -33,7 +33,11 @@ LIMITS = {
     "Schema of a tool": schema.MAX_SCHEMA_BYTES,
     "Nesting of arguments or context": text.MAX_JSON_DEPTH,
     "Result of a tool": results.MAX_RESULT_BYTES,
-    "Error message of a tool": executor.MAX_ERROR_CHARS,
+    "Error message of a tool": tool_call.MAX_ERROR_CHARS,
+    "Progress message of a tool": deltas.MAX_PROGRESS_CHARS,
+    "An attachment, or those of one result": attachments.MAX_ATTACHED_BYTES,
+    "Attachments in a message or a result": attachments.MAX_ATTACHMENTS,
+    "Corrections of a structured answer": turns.MAX_CORRECTIONS,
     "`summary` of a call": calls.SUMMARY_CHARS,
     "`error` of a call": calls.ERROR_CHARS,
     "Workers lost during one turn or repeatable call": backoff.MAX_LAPSES,

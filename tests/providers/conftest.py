@@ -3,8 +3,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 from tests.providers.harness import Link
-from tests.support.vendors import AnthropicServer, ResponsesServer
+from tests.support.vendors import VENDORS
 from toolbus.providers import load_provider
+from toolbus.wire.models import ModelSpec
 
 
 @pytest.fixture(params=[True, False], ids=["streamed", "plain"])
@@ -12,7 +13,7 @@ def stream(request):
     return request.param
 
 
-@pytest.fixture(params=[AnthropicServer, ResponsesServer], ids=["anthropic", "openai"])
+@pytest.fixture(params=VENDORS)
 def vendor(request):
     return request.param
 
@@ -26,7 +27,7 @@ async def connect(monkeypatch):
             server = await stack.enter_async_context(vendor(None))
             for name, value in (server.env | variables).items():
                 monkeypatch.setenv(name, value)
-            provider = await load_provider(server.model.partition(":")[0])
+            provider = await load_provider(ModelSpec(name=server.model))
             stack.push_async_callback(provider.close)
             return Link(server, provider, stream)
 

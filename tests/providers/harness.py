@@ -8,6 +8,7 @@ from tests.support.vendors import Say, Seen
 from tests.support.vendors.server import VendorServer
 from toolbus.providers import Completion, Prompt, Provider, ProviderError
 from toolbus.wire.base import encode
+from toolbus.wire.models import ModelSpec
 from toolbus.wire.tools import ToolDefinition
 from toolbus.wire.transcript import Bundle, CallOutput, Prefix, Reply, UserMessage
 
@@ -35,9 +36,13 @@ class Link:
     provider: Provider
     stream: bool
 
-    def prompt(self, *transcript, tools=(STOCK,), instructions="Sell tea.", **options) -> Prompt:
+    def prompt(
+        self, *transcript, tools=(STOCK,), instructions="Sell tea.", spec=None, **options
+    ) -> Prompt:
+        """`spec` holds fields of the model's spec."""
+        model = ModelSpec(**{"name": self.server.model, **(spec or {})})
         prefix = Prefix(agent="shop", instructions=instructions, tools=tools)
-        return Prompt(self.server.model, prefix, transcript or (QUESTION,), self.stream, **options)
+        return Prompt(model, prefix, transcript or (QUESTION,), self.stream, **options)
 
     async def ask(self, answer, *transcript, **options) -> Completion:
         """The completion for a scripted answer, whose reply must survive the bus unchanged."""

@@ -5,13 +5,13 @@ import json
 import pytest
 
 from tests.providers.harness import QUESTION, STOCK, bundle_for
-from tests.support.vendors import AnthropicServer, ResponsesServer, Result, Say
+from tests.support.vendors import VENDORS, Result, Say
 from toolbus.wire.ids import portable_name
 from toolbus.wire.transcript import ModelCall, Reply, UserMessage
 
 
 def history(body):
-    return body.get("messages") or body["input"]
+    return body.get("messages") or body.get("contents") or body["input"]
 
 
 def scripted(*calls, text=""):
@@ -25,7 +25,16 @@ async def test_a_text_answer_comes_back_with_its_usage(link):
     assert (completion.reply.model, completion.stop) == (link.server.model, "done")
     assert completion.usage.input_tokens > 1 and completion.usage.output_tokens > 1
     [body] = link.server.requests
-    assert (body["model"], body["stream"]) == (link.server.model.partition(":")[2], link.stream)
+    assert link.server.read(body).model == link.server.model.partition(":")[2]
+
+
+async def test_only_a_streamed_text_is_heard_in_pieces(link):
+    heard = []
+
+    await link.ask(Say("Ja, 绿茶 🍵 is in stock."), on_text=heard.append)
+
+    assert "".join(heard) == ("Ja, 绿茶 🍵 is in stock." if link.stream else "")
+    assert len(heard) != 1
 
 
 async def test_results_return_together_in_order_and_flagged(link):
@@ -126,7 +135,7 @@ async def test_an_empty_reply_is_left_out_of_the_history(link):
 
     seen = await link.show(QUESTION, reply, QUESTION, scripted(text=" "), QUESTION)
 
-    assert {entry["role"] for entry in history(seen.body)} == {"user"}
+    assert {entry["role"] for entry in history(seen.body)} - {"system"} == {"user"}
 
 
 async def test_empty_input_instructions_and_tools_make_a_valid_request(link):
@@ -162,14 +171,14 @@ async def test_a_reply_that_repeats_an_earlier_id_is_replayed_under_another(link
 
 
 async def test_another_providers_reply_is_rebuilt(link, connect, vendor):
-    other = await connect(ResponsesServer if vendor is AnthropicServer else AnthropicServer)
-    reply = (await other.ask(Say("Looking.", [("stock", {"sku": "A"})]))).reply
+    for other in [await connect(each) for each in VENDORS if each is not vendor]:
+        reply = (await other.ask(Say("Looking.", [("stock", {"sku": "A"})]))).reply
 
-    seen = await link.go_on_from(reply)
+        seen = await link.go_on_from(reply)
 
-    assert seen.results == [Result("stock", {"sku": "A"}, "result 0", False)]
-    assert "Looking." in json.dumps(seen.body)
-    assert "sealed" in reply.raw and "sealed" not in json.dumps(seen.body)
+        assert seen.results == [Result("stock", {"sku": "A"}, "result 0", False)]
+        assert "Looking." in json.dumps(seen.body)
+        assert "sealed" in reply.raw and "sealed" not in json.dumps(seen.body)
 
 
 async def test_each_request_starts_with_the_one_before(link):
@@ -185,7 +194,8 @@ async def test_each_request_starts_with_the_one_before(link):
     assert third.startswith(second.removesuffix("]}"))
 
 
-async def test_schemas_that_the_api_refuses_are_lowered(link):
+@pytest.mark.parametrize("strict", [False, True])
+async def test_schemas_that_the_api_refuses_are_lowered(link, strict):
     sku = {"type": "object", "properties": {"sku": {"type": "string"}}}
     schemas = [
         {},
@@ -194,13 +204,15 @@ async def test_schemas_that_the_api_refuses_are_lowered(link):
         {"anyOf": [sku, {"type": "null"}]},
         {"allOf": [sku], "not": {"required": ["x"]}},
         {"$ref": "#/$defs/Query", "$defs": {"Query": sku}},
+        {"properties": {"q": {"$ref": "#/$defs/Q", "description": "Beside."}}, "$defs": {"Q": sku}},
+        {"type": "object", "properties": {"next": {"$ref": "#"}}},
     ]
     tools = [
         STOCK.model_copy(update={"name": f"tool_{n}", "input_schema": schema})
         for n, schema in enumerate(schemas)
     ]
 
-    seen = await link.show(tools=tools)
+    seen = await link.show(tools=tools, strict=strict)
 
     assert seen.tools == [tool.name for tool in tools]
 

@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 
-from tests.support.vendors import AnthropicServer, Fail, Raw, Say
+from tests.support.vendors import Fail, Raw, Say
 from toolbus.providers.failures import retry_after
 
 STATUSES = {
@@ -27,7 +27,7 @@ STATUSES = {
 
 
 def variable(vendor, suffix):
-    return f"{'ANTHROPIC' if vendor is AnthropicServer else 'OPENAI'}_{suffix}"
+    return next(name for name in vendor.variables if name.endswith(suffix))
 
 
 async def test_each_status_has_a_reason_and_is_tried_once(link):

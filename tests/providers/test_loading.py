@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from toolbus.providers import KEY_VARIABLES, ProviderError, load_provider
+from toolbus.wire.models import ModelSpec
 
 # Prints the thread that imports each SDK, in a process that has imported neither.
 WATCH_IMPORTS = """
@@ -18,13 +19,14 @@ class Watcher:
 loop_thread = threading.current_thread()
 sys.meta_path.insert(0, Watcher())
 from toolbus.providers import ProviderError, load_provider
+from toolbus.wire.models import ModelSpec
 
 async def main():
     try:
-        await load_provider("anthropic")
+        await load_provider(ModelSpec(name="anthropic:m"))
     except ProviderError as error:
         print(error.reason)
-    await (await load_provider("openai")).close()
+    await (await load_provider(ModelSpec(name="openai:m"))).close()
 
 asyncio.run(main())
 """
@@ -48,7 +50,7 @@ async def test_an_unusable_key_fails_at_once(monkeypatch, prefix, key, reason):
         monkeypatch.setenv(KEY_VARIABLES[prefix], key)
 
     with pytest.raises(ProviderError, match=KEY_VARIABLES[prefix]) as caught:
-        await load_provider(prefix)
+        await load_provider(ModelSpec(name=f"{prefix}:m"))
 
     assert (caught.value.reason, caught.value.retry) == (reason, False)
 
@@ -59,11 +61,11 @@ async def test_an_unusable_base_url_fails_at_once(monkeypatch, url):
     monkeypatch.setenv("OPENAI_BASE_URL", url)
 
     with pytest.raises(ProviderError, match="OPENAI_BASE_URL is not an HTTP URL"):
-        await load_provider("openai")
+        await load_provider(ModelSpec(name="openai:m"))
 
 
 async def test_an_unknown_prefix_is_answered_with_the_known_ones():
     with pytest.raises(ProviderError, match=r"'antropic'.*anthropic, openai") as caught:
-        await load_provider("antropic")
+        await load_provider(ModelSpec(name="antropic:m"))
 
     assert (caught.value.reason, caught.value.retry) == ("unknown_provider", False)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from anthropic import AsyncAnthropic
 
+from tests.providers.harness import QUESTION
 from tests.support.vendors import AnthropicServer, Raw, ResponsesServer
 from tests.support.vendors.rules import Rejected
 
@@ -74,7 +75,8 @@ async def test_a_recorded_answer_is_read_and_can_be_sent_back(connect, path):
         assert completion.usage.output_tokens == usage["output_tokens"]
         assert completion.usage.input_tokens >= usage["input_tokens"]
 
-        sent = (await link.go_on_from(reply)).body
+        paused = completion.stop == "paused"
+        sent = (await (link.show(QUESTION, reply) if paused else link.go_on_from(reply))).body
         replayed = sent["messages"][1]["content"] if "messages" in sent else sent["input"][1:]
         # Recorded with storage on, some reasoning holds nothing that could be sent back.
         whole = [part for part in parts if part["type"] != "reasoning" or has_substance(part)]

@@ -122,6 +122,11 @@ async def test_a_bad_request_is_refused_in_the_vendors_shape(vendor, body, reaso
     assert (server.requests, server.rejected) == ([], [answer["error"]["message"]])
 
 
+@pytest.fixture(params=[AnthropicServer, ResponsesServer])
+def vendor(request):
+    return request.param
+
+
 def valid(vendor, text="Tea?"):
     if vendor is AnthropicServer:
         return messages(("user", text))

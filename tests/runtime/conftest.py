@@ -1,6 +1,9 @@
+from contextlib import AsyncExitStack
+
 import pytest
 
 from tests.support.processes import new_namespace
+from tests.support.vendors import VENDORS, AnthropicServer, ResponsesServer
 from toolbus import Agent, Runtime
 
 
@@ -24,3 +27,35 @@ def quick_leases(monkeypatch):
 @pytest.fixture
 def quick_retries(monkeypatch):
     monkeypatch.setattr("toolbus.core.backoff.FIRST_DELAY", 0.01)
+
+
+@pytest.fixture
+async def serve(monkeypatch):
+    """Starts a stand-in and points its vendor's variables at it. It must reject nothing."""
+    servers = []
+
+    async def start(vendor):
+        servers.append(await stack.enter_async_context(vendor(None)))
+        for name, value in servers[-1].env.items():
+            monkeypatch.setenv(name, value)
+        return servers[-1]
+
+    async with AsyncExitStack() as stack:
+        yield start
+    assert [reason for server in servers for reason in server.rejected] == []
+
+
+@pytest.fixture
+async def anthropic(serve):
+    return await serve(AnthropicServer)
+
+
+@pytest.fixture
+async def openai(serve):
+    return await serve(ResponsesServer)
+
+
+@pytest.fixture(params=VENDORS)
+async def server(serve, request):
+    """Runs a test once for each API."""
+    return await serve(request.param)

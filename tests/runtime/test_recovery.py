@@ -7,31 +7,13 @@ import time
 import pytest
 
 from tests.support.processes import new_namespace
-from tests.support.vendors import AnthropicServer, Fail, ResponsesServer, Say
+from tests.support.vendors import Fail, Say
 from tests.support.waiting import eventually
 from toolbus import ConfigError, Limits, tool
 from toolbus.bus.kafka import consumers
 from toolbus.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.usefixtures("quick_leases", "quick_retries")
-
-
-@pytest.fixture
-async def anthropic(monkeypatch):
-    async with AnthropicServer(None) as server:
-        for name, value in server.env.items():
-            monkeypatch.setenv(name, value)
-        yield server
-    assert server.rejected == []
-
-
-@pytest.fixture
-async def openai(monkeypatch):
-    async with ResponsesServer(None) as server:
-        for name, value in server.env.items():
-            monkeypatch.setenv(name, value)
-        yield server
-    assert server.rejected == []
 
 
 async def forever(stages):

@@ -24,7 +24,7 @@ class Rule(NamedTuple):
     test: str
 
 
-EXECUTOR, WORKER = "services/executor.py", "services/model_worker.py"
+EXECUTOR, WORKER = "services/tool_call.py", "services/model_worker.py"
 HOLDS, LOOP = "services/holds.py", "services/work_loop.py"
 OWNER, STORE = "services/aggregator/owner.py", "services/aggregator/checkpoints.py"
 CALLS, CLAIMS, FOLD = "core/calls.py", "core/approvals.py", "core/fold.py"
@@ -107,7 +107,7 @@ RULES = [
          'nothing.\n            call.enter("queued")', "nothing.",
          "test_only_a_writes_own_refusal_counts_as_a_failure"),
     Rule("A write's other exceptions are unknown", EXECUTOR,
-         'return "crashed", encodable', 'return "error", encodable',
+         '_Ending("crashed", encodable', '_Ending("error", encodable',
          "test_a_write_that_happened_is_never_reported_as_failed"),
     Rule("A failure after a write does not hide it", EXECUTOR,
          'if tool.policy.effect == "read":', "if True:",
@@ -128,7 +128,7 @@ RULES = [
          "        self.silent = False\n", "",
          "test_a_lapse_takes_two_timers_with_no_renewal_between"),
     Rule("A turn is acknowledged before its calls go", WORKER,
-         "await hold.report(\n                Turn,", "hold.report(\n                Turn,",
+         "await hold.report(\n            Turn,", "hold.report(\n            Turn,",
          "test_a_turn_is_in_the_inbox_before_its_calls_are_published"),
     Rule("An offset waits until the inbox knows", LOOP,
          "            await self._handle(job, ticket)\n",

@@ -84,9 +84,9 @@ class PlannedModel:
             self._evidence.stopped.append("model")
             raise
         if turn == len(plan["turns"]):
-            return Completion(Reply(model=prompt.model, text="Done."))
+            return Completion(Reply(model=prompt.model.name, text="Done."))
         calls = [ModelCall(name=name, arguments=values) for name, values in plan["turns"][turn]]
-        return Completion(Reply(model=prompt.model, calls=calls))
+        return Completion(Reply(model=prompt.model.name, calls=calls))
 
     async def close(self):
         pass

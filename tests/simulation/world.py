@@ -19,6 +19,7 @@ from toolbus.services.aggregator import aggregator
 from toolbus.services.executor import executor
 from toolbus.services.model_worker import model_worker
 from toolbus.wire.agents import AgentSpec, RunLimits
+from toolbus.wire.models import ModelSpec
 
 ROLES = ("aggregator", "executor", "model-worker")
 EPOCH = 1_800_000_000.0
@@ -78,12 +79,12 @@ class World:
         self.replicas = []
         self.logged = []
 
-    async def open(self, *roles, partitions=2, fallbacks=(), **limits):
+    async def open(self, *roles, partitions=2, **limits):
         """Create the deployment, start the roles, and return a client."""
         self.deployment = await create_deployment(self.bus, partitions)
         limits = RunLimits(**{"duration": 7200} | limits)
         self.agent = AgentSpec(
-            name="agent", model="scripted:plan", fallbacks=fallbacks, tools=("*",), limits=limits
+            name="agent", model=ModelSpec(name="scripted:plan"), tools=("*",), limits=limits
         )
         await publish_agents(self.bus, [self.agent])
         for role in roles or ROLES:
@@ -100,8 +101,7 @@ class World:
             return aggregator(deployment, **options)
         options = {"drain_seconds": 60} | options
         if role == "model-worker":
-            model = PlannedModel(self.evidence)
-            scripts = {"scripted:plan": model, "scripted:spare": model}
+            scripts = {"scripted:plan": PlannedModel(self.evidence)}
             return model_worker(deployment, scripts, warm_up=False, **options)
 
         @asynccontextmanager

@@ -32,6 +32,9 @@ class Deployment:
         partition = self.partition(topics.INBOX, record.id)
         return self.bus.send(partition, conversation_key(record.id), encode(record))
 
+    def send_events(self, topic: topics.Topic, run: str, batch: bytes) -> asyncio.Future[None]:
+        return self.bus.send(self.partition(topic, run), run, batch)
+
     def send_call(self, route: Route, call: ToolCall) -> asyncio.Future[None]:
         partition = Partition(route.topic, call_partition(call.id, route.partitions))
         return self.bus.send(partition, call.id, encode(call))

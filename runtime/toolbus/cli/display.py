@@ -15,10 +15,12 @@ from toolbus.cli.output import one_line
 from toolbus.core.view import RunView
 from toolbus.wire import events
 from toolbus.wire.reports import CallReport
+from toolbus.wire.text import printable
 
 OPEN = ("queued", "running", "awaiting_approval")
 
 _FRAME_SECONDS = 1 / 12
+_STREAMED_LINES = 6
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _STYLES = {"ok": "green", "queued": "cyan", "running": "cyan", "awaiting_approval": "yellow"}
 _MARKS = {"ok": "✓", "awaiting_approval": "?"}
@@ -33,7 +35,7 @@ def _mark(call: CallReport) -> Text:
     return Text(f"  {mark} ", _STYLES.get(call.status, "red"))
 
 
-def _describe(call: CallReport) -> Text:
+def _describe(call: CallReport, progress: str = "") -> Text:
     arguments = ", ".join(
         f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in call.arguments.items()
     )
@@ -47,7 +49,7 @@ def _describe(call: CallReport) -> Text:
         (one_line(call.tool, 64), "bold"),
         f"({one_line(arguments, 48)})  ",
         (", ".join(facts), _STYLES.get(call.status, "red")),
-        (f"  {one_line(call.summary or call.error or '', 200)}".rstrip(), "dim"),
+        (f"  {one_line(call.summary or call.error or progress, 200)}".rstrip(), "dim"),
     )
 
 
@@ -59,7 +61,7 @@ class Display:
         self._console = console
 
     def show(self, event: events.Event) -> None:
-        if event.seq <= self.view.seq:
+        if 0 < event.seq <= self.view.seq:
             return
         self.view.apply(event)
         self._show(event)
@@ -73,10 +75,15 @@ class Display:
                 self._print(Text(text, "yellow"))
             case events.CallFinished():
                 self._print(_mark(event.report) + _describe(event.report))
+            case events.CallProgress() if call := self.view.calls.get(event.call):
+                self._print(
+                    Text(f"    {one_line(call.tool, 64)}: {one_line(event.text, 200)}", "dim")
+                )
             case events.RunFinished(result=result):
                 tokens = result.usage.input_tokens + result.usage.output_tokens
                 facts = f"turns: {result.turns}, calls: {len(result.calls)}"
                 facts += f", tokens: {tokens}" if tokens else ""
+                facts += f", cost: ${result.usage.cost:.4f}" if result.usage.cost else ""
                 self._print(Text(f"Run {result.id} {result.status} ({facts})\n", "dim"))
 
     def _print(self, line: Text) -> None:
@@ -105,6 +112,8 @@ class _LiveDisplay(Display):
         super().__init__(console)
         self._calls: tuple[str, ...] = ()
         self._waiting = "Waiting for the run to start"
+        self._text = ""
+        self._progress: dict[str, str] = {}
 
     def start(self) -> None:
         # A Live that is started again erases as many lines as it last drew, whatever they now hold.
@@ -130,6 +139,10 @@ class _LiveDisplay(Display):
         match event:
             case events.TurnStarted():
                 self._waiting = f"Turn {event.turn}: asking {one_line(event.model, 80)}"
+            case events.TextDelta():
+                self._text = (self._text + event.text)[-2000:]
+            case events.CallProgress():
+                self._progress[event.call] = event.text
             case events.CallRequested():
                 self._calls += (event.call,)
             case events.CallFinished():
@@ -138,12 +151,18 @@ class _LiveDisplay(Display):
                     self._calls, self._waiting = (), "Waiting for a model worker"
                     self._console.print(_call_rows(reports))
             case _:
+                self._text = ""
                 super()._show(event)
 
     def _render(self) -> RenderableType:
         calls = [self.view.calls[id] for id in self._calls]
-        lines = [_mark(call) + _describe(call) for call in calls]
-        lines = lines or [Text(f"{_spin()} {self._waiting}", "cyan")]
+        lines = [_mark(call) + _describe(call, self._progress.get(call.id, "")) for call in calls]
+        if not lines:
+            streamed = Text(printable(self._text)).wrap(
+                self._console, max(self._console.width - 3, 1)
+            )
+            lines = [Text(f"{_spin()} {self._waiting}", "cyan")]
+            lines += list(streamed)[-_STREAMED_LINES:] if self._text else []
         for line in lines:
             # An echoed ^C must not wrap the last line, or the redraw would miss the first.
             line.truncate(max(self._console.width - 3, 1), overflow="ellipsis")

@@ -24,7 +24,10 @@ async def apply_agents(
 async def agent_rows(url: str, namespace: str) -> Rows:
     async with existing_deployment(url, namespace) as found, AgentCatalog(found.bus) as catalog:
         agents = sorted(catalog.entries.items())
-    return [agent.model_dump(mode="json", exclude={"v", "kind"}) for _, agent in agents]
+    return [
+        agent.model_dump(mode="json", exclude={"v", "kind"}) | {"model": agent.model.name}
+        for _, agent in agents
+    ]
 
 
 async def tool_rows(url: str, namespace: str) -> Rows:

@@ -1,7 +1,8 @@
 """The commands that start runs, and that act on them."""
 
 import sys
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,6 +10,9 @@ from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Level, setting
 from toolbus.cli.output import print_rows, say
 from toolbus.errors import ConfigError, NotFound
+
+if TYPE_CHECKING:
+    from toolbus.wire.attachments import Attachment
 
 runs = typer.Typer(help="Retry or cancel a run.", no_args_is_help=True)
 
@@ -21,6 +25,10 @@ Key = Annotated[
 ]
 Context = Annotated[
     str | None, typer.Option(help="An object for tools to read as Context.values.", metavar="JSON")
+]
+Attach = Annotated[
+    list[Path] | None,
+    typer.Option(help="An image, a PDF or a text file to send along. Repeatable.", metavar="FILE"),
 ]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 
@@ -55,6 +63,7 @@ def run(
     agent: Annotated[
         str | None, setting("agent", "Which agent, if APP has several.", metavar="NAME")
     ] = None,
+    attach: Attach = None,
     conversation: Conversation = None,
     id: Key = None,
     context: Context = None,
@@ -73,7 +82,7 @@ def run(
     from toolbus.cli import watching
     from toolbus.cli.process import run_async
 
-    input, values = _read_text(text), _parse_context(context)
+    input, attachments, values = _read_text(text), _read_files(attach), _parse_context(context)
     # What tools print must not get into the result.
     with redirect_stdout(sys.stderr):
         loaded = load_app(app)
@@ -84,7 +93,12 @@ def run(
                 bus,
                 namespace,
                 lambda client: client.submit(
-                    name, input, conversation=conversation, id=id, context=values
+                    name,
+                    input,
+                    attachments=attachments,
+                    conversation=conversation,
+                    id=id,
+                    context=values,
                 ),
             ),
             log_level,
@@ -95,6 +109,7 @@ def run(
 def submit(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="A published agent's name.")],
     text: options.Text,
+    attach: Attach = None,
     conversation: Conversation = None,
     id: Key = None,
     context: Context = None,
@@ -110,13 +125,18 @@ def submit(
     from toolbus.cli.process import require_kafka, run_async
 
     require_kafka(bus)
-    input, values = _read_text(text), _parse_context(context)
+    input, attachments, values = _read_text(text), _read_files(attach), _parse_context(context)
     result = run_async(
         watching.run_there(
             bus,
             namespace,
             lambda client: client.submit(
-                agent, input, conversation=conversation, id=id, context=values
+                agent,
+                input,
+                attachments=attachments,
+                conversation=conversation,
+                id=id,
+                context=values,
             ),
         )
     )
@@ -194,6 +214,12 @@ def _read_text(text: str) -> str:
         return sys.stdin.buffer.read(MAX_INPUT_BYTES + 4).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError("Standard input must be UTF-8 text of at most 4 MiB.") from None
+
+
+def _read_files(paths: list[Path] | None) -> "list[Attachment]":
+    from toolbus.wire.attachments import Attachment
+
+    return [Attachment.from_file(path) for path in paths or ()]
 
 
 def _parse_context(text: str | None) -> dict[str, Any]:

@@ -66,6 +66,8 @@ async def run_there(bus: str, namespace: str, begin: Begin) -> RunResult:
                 async for event in handle.events():
                     display.show(event)
                     hint.cancel()
+                    if not event.seq:
+                        continue
                     if isinstance(event, ApprovalRequested):
                         say(f"{event.tool} awaits approval: client.decide({event.call!r}, True)")
                     if text := hint_after(event, display.view):
@@ -92,6 +94,8 @@ def hint_after(event: Event, view: RunView) -> str | None:
 def conclude(result: RunResult, *, as_json: bool) -> None:
     if as_json:
         print_json(result.model_dump(mode="json"))
+    elif isinstance(result.output, dict):
+        print_json(result.output)
     elif result.output:
         print(printable(result.output))
     if result.status != "completed":

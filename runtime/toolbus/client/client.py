@@ -16,13 +16,14 @@ from toolbus.client.history import events_in, run_history, unfolded_message
 from toolbus.client.messages import check_call_id, check_run_id, new_message
 from toolbus.core.view import RunView
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
+from toolbus.wire.attachments import Attachment
 from toolbus.wire.base import describe_problems
 from toolbus.wire.events import Event
 from toolbus.wire.ids import run_id, run_of
 from toolbus.wire.inbox import Cancel, Decision, Message
 from toolbus.wire.reports import RunResult
 from toolbus.wire.text import encodable
-from toolbus.wire.topics import EVENTS
+from toolbus.wire.topics import DELTAS, EVENTS
 
 
 class Client:
@@ -59,6 +60,7 @@ class Client:
         agent: str,
         input: str,
         *,
+        attachments: Sequence[Attachment] = (),
         conversation: str | None = None,
         id: str | None = None,
         context: Mapping[str, Any] | None = None,
@@ -69,6 +71,7 @@ class Client:
         Args:
             agent: Its name.
             input: The user's message. It queues if the conversation has a run in progress.
+            attachments: Images and documents that go with it.
             conversation: Any name. Runs that share one share their history.
             id: An idempotency key: the same again gives a handle to the first run.
             context: For tools to read as `Context.values`. The model never sees it.
@@ -78,13 +81,16 @@ class Client:
         if not isinstance(agent, str):
             raise ConfigError(f"Give the agent's name, not {agent!r}.")
         spec = await (await self._catalog()).find(agent)
-        return await self._start(new_message(spec, input, conversation, id, context, repin))
+        return await self._start(
+            new_message(spec, input, attachments, conversation, id, context, repin)
+        )
 
     async def run(
         self,
         agent: str,
         input: str,
         *,
+        attachments: Sequence[Attachment] = (),
         conversation: str | None = None,
         id: str | None = None,
         context: Mapping[str, Any] | None = None,
@@ -92,7 +98,13 @@ class Client:
     ) -> RunResult:
         """`submit`, then wait for the result."""
         handle = await self.submit(
-            agent, input, conversation=conversation, id=id, context=context, repin=repin
+            agent,
+            input,
+            attachments=attachments,
+            conversation=conversation,
+            id=id,
+            context=context,
+            repin=repin,
         )
         return await handle.result()
 
@@ -200,11 +212,11 @@ class Client:
         return self._deployment
 
     async def _catalog(self) -> AgentCatalog:
-        """Also starts the one reader of `events`, from a position fixed before any submit."""
+        """Also starts the one reader of events and deltas, whose position precedes any submit."""
         async with self._opening:
             if self._agents is None:
                 bus = (await self._open()).bus
-                spans = await bus.spans(EVENTS.name)
+                spans = await bus.spans(DELTAS.name) | await bus.spans(EVENTS.name)
                 agents = await self._stack.enter_async_context(AgentCatalog(bus))
                 reader = bus.follow({each: span.end for each, span in spans.items()}, self._read)
                 self._stack.push_async_callback(reader.close)
@@ -212,6 +224,7 @@ class Client:
             return self._agents
 
     async def _read(self, records: Sequence[Delivery]) -> None:
-        for record in records:
+        # A call's last progress is sent before its result, and would be dropped after it.
+        for record in sorted(records, key=lambda each: each.partition.topic != DELTAS.name):
             if handle := self._handles.get(record.key):
                 handle._receive(events_in(record))

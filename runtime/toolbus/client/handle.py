@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
+from itertools import count
 
 from toolbus.bus import acknowledged
 from toolbus.catalog import Deployment
 from toolbus.client.history import run_history
+from toolbus.core.timeline import Timeline
 from toolbus.errors import BusUnavailable, NotFound
 from toolbus.wire.events import Event, RunFinished, RunRepeated
 from toolbus.wire.inbox import Cancel
@@ -21,9 +23,7 @@ class RunHandle:
     def __init__(self, deployment: Deployment, id: str, conversation: str) -> None:
         self.id, self.conversation = id, conversation
         self._deployment = deployment
-        self._events: dict[int, Event] = {}
-        self._oldest = 1
-        """Higher when the run's first events have passed their retention."""
+        self._timeline = Timeline()
         self._result: RunResult | None = None
         self._news = asyncio.Event()
         self._began_earlier = self._closed = False
@@ -33,16 +33,17 @@ class RunHandle:
         return f"RunHandle({self.id!r})"
 
     async def events(self) -> AsyncIterator[Event]:
-        """Every event of the run from its first, once each and in order, ending with the run."""
-        number = self._oldest
-        while True:
-            while number not in self._events:
+        """The run's events from its first, once each and in order, ending with the run.
+
+        Streamed text and tool progress come among them, from the time of the submit.
+        """
+        events = self._timeline.events
+        for position in count():
+            while position >= len(events):
                 await self._wait()
-                number = max(number, self._oldest)
-            yield (event := self._events[number])
-            if isinstance(event, RunFinished):
+            yield events[position]
+            if isinstance(events[position], RunFinished):
                 return
-            number += 1
 
     async def result(self) -> RunResult:
         """Wait for the run to end. A run that fails is a result too, not an exception."""
@@ -72,27 +73,27 @@ class RunHandle:
 
     async def _wait_for_first_event(self) -> None:
         """Events that are not in the topic are either still on their way, or gone for good."""
-        if 1 not in self._events:
+        if not self._timeline.has_begun:
             self._news.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._give_up_at):
                     await self._news.wait()
                 return
-        if not self._events:
+            self._timeline.begin_at_oldest()
+        if not self._timeline.has_begun:
             raise NotFound(
                 f"Run {self.id} was submitted before, and its events have passed their retention. "
                 "Use a new id to run it again."
             )
-        self._oldest, self._give_up_at = min(self._events), None
+        self._give_up_at = None
 
     def _receive(self, events: Iterable[Event]) -> None:
         for event in events:
-            if event.seq:
-                self._events.setdefault(event.seq, event)
+            self._timeline.add(event)
             if isinstance(event, RunFinished):
                 self._result = event.result
             elif isinstance(event, RunRepeated):
-                self._began_earlier = 1 not in self._events
+                self._began_earlier = not self._timeline.has_begun
         self._news.set()
 
     def _close(self) -> None:

@@ -3,13 +3,14 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from toolbus.errors import ConfigError, NotFound
 from toolbus.wire.agents import AgentSpec
+from toolbus.wire.attachments import MAX_ATTACHMENTS, Attachment
 from toolbus.wire.base import KIB, MIB, JsonObject
 from toolbus.wire.ids import RUN_PATTERN, WORK_PATTERN, run_id
 from toolbus.wire.inbox import Message
@@ -23,6 +24,7 @@ MAX_NAME_CHARS = 256
 def new_message(
     agent: AgentSpec,
     input: str,
+    attachments: Sequence[Attachment],
     conversation: str | None,
     id: str | None,
     context: Mapping[str, Any] | None,
@@ -36,7 +38,8 @@ def new_message(
         id=run_id(conversation, key),
         conversation=conversation,
         agent=agent,
-        input=_input(input),
+        input=_input(input, attachments),
+        attachments=tuple(attachments),
         context=_context(context or {}),
         repin=repin,
     )
@@ -48,14 +51,23 @@ def _name(what: str, value: str) -> str:
     return encodable(value)
 
 
-def _input(text: str) -> str:
+def _input(text: str, attachments: Sequence[Attachment]) -> str:
+    if not isinstance(attachments, list | tuple) or not all(
+        isinstance(each, Attachment) for each in attachments
+    ):
+        raise ConfigError("Give attachments as a list, such as [Attachment.from_file(PATH)].")
+    if len(attachments) > MAX_ATTACHMENTS:
+        raise ConfigError(
+            f"A message takes {MAX_ATTACHMENTS} attachments. Send the rest in another."
+        )
     if not isinstance(text, str) or not text.strip():
         raise ConfigError("The input must be a string that is not blank.")
     text = encodable(text)
-    if (size := len(to_json(text))) > MAX_INPUT_BYTES:
+    size = len(to_json(text)) + sum(len(each.data) for each in attachments)
+    if size > MAX_INPUT_BYTES:
         raise ConfigError(
-            f"The input has {size:,} bytes, and the limit is {MAX_INPUT_BYTES // MIB} MiB. "
-            "Store it elsewhere, and give the agent a tool that reads it."
+            f"The input has {size:,} bytes, counting attachments in base64, and the limit is "
+            f"{MAX_INPUT_BYTES // MIB} MiB. Store it elsewhere, and give the agent a tool for it."
         )
     return text
 

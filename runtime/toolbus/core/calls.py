@@ -12,7 +12,7 @@ from toolbus.wire.inbox import Claim, Lease, Plan, Result
 from toolbus.wire.reports import CallReport
 from toolbus.wire.text import shorten
 from toolbus.wire.tools import ToolPolicy
-from toolbus.wire.transcript import CallOutput, CallStatus
+from toolbus.wire.transcript import Attachment, CallOutput, CallStatus
 from toolbus.wire.work import ToolCall
 
 SUMMARY_CHARS = 200
@@ -120,7 +120,7 @@ def on_result(draft: Draft, call: Call, result: Result) -> None:
             call.starts += 1
     match result.outcome:
         case "ok":
-            close(draft, call, "ok", result.content or advice.EMPTY_RESULT)
+            close(draft, call, "ok", result.content or advice.EMPTY_RESULT, result.attachments)
         case "error" | "invalid":
             # The tool's own refusal says that this attempt changed nothing.
             call.enter("queued")
@@ -183,16 +183,24 @@ def abandon(draft: Draft, call: Call, status: CallStatus, cause: str, next_step:
         close(draft, call, status, f"{cause} {next_step}".rstrip())
 
 
-def close(draft: Draft, call: Call, status: CallStatus, content: str) -> None:
+def close(
+    draft: Draft,
+    call: Call,
+    status: CallStatus,
+    content: str,
+    attachments: tuple[Attachment, ...] = (),
+) -> None:
     run = draft.run
-    output = CallOutput(call=call.id, tool=call.plan.tool, status=status, content=content)
+    output = CallOutput(
+        call=call.id, tool=call.plan.tool, status=status, content=content, attachments=attachments
+    )
     # Twice a short result covers its copy in the report.
     size = size_of(output)
     size += min(size, 6 * ERROR_CHARS)
     if not draft.has_room(size):
         run.overflowed = True
         content, size = advice.DID_NOT_FIT, 0
-        output = output.model_copy(update={"content": content})
+        output = output.model_copy(update={"content": content, "attachments": ()})
     run.size += size
     call.output = output
     call.report = CallReport(

@@ -89,7 +89,7 @@ def _on_model_record(draft: Draft, work: ModelWork, record: inbox.InboxRecord) -
         case inbox.Lease():
             draft.answer(record, "stop")
         case inbox.Release() if _frees(work, record) and not work.replied:
-            turns.send(draft, work)
+            turns.on_release(draft, work)
         case inbox.Undeliverable() if work.awaits(record.attempt):
             problem = f"The model request could not be sent: {record.cause[:500]}"
             runs.finish(draft, "failed", "undeliverable", problem)

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from toolbus.core import advice, calls
 from toolbus.core.draft import MAX_CONVERSATION_BYTES, Draft, size_of
+from toolbus.core.lighten import lighten
 from toolbus.core.state import Run
-from toolbus.wire.base import MIB
+from toolbus.wire.base import MIB, JsonObject
 from toolbus.wire.events import RunFinished, RunRepeated, RunSubmitted
 from toolbus.wire.inbox import Cancel, Message
 from toolbus.wire.reports import FinalStatus, RunResult
@@ -65,10 +66,14 @@ def start_next(draft: Draft) -> None:
         state.size -= size_of(state.prefix)
         state.prefix = None
     if not message.resumes:
-        draft.append(UserMessage(text=message.input))
+        # Only now, so that a retry with a better model still finds the input whole.
+        if state.rejection:
+            lighten(draft, state.rejection, UserMessage)
+        draft.append(UserMessage(text=message.input, attachments=message.attachments))
         # The input now lives in the transcript, and is not held twice.
-        run.message = message.model_copy(update={"input": ""})
+        run.message = message.model_copy(update={"input": "", "attachments": ()})
         run.size = size_of(run.message)
+    state.rejection = None
 
 
 def on_cancel(draft: Draft, cancel: Cancel) -> None:
@@ -97,7 +102,7 @@ def finish(
     status: FinalStatus,
     reason: str | None = None,
     message: str | None = None,
-    output: str | None = None,
+    output: str | JsonObject | None = None,
 ) -> None:
     """End the run. Every open call gets a result first, so that the conversation can go on."""
     run, state = draft.run, draft.conversation
@@ -119,7 +124,7 @@ def _conclude(
     status: FinalStatus,
     reason: str | None,
     message: str | None,
-    output: str | None = None,
+    output: str | JsonObject | None = None,
 ) -> None:
     state, agent = draft.conversation, run.message.agent
     result = RunResult(

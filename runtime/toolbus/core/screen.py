@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.ids import portable_name
 from toolbus.wire.inbox import Plan
+from toolbus.wire.models import ToolChoice
 from toolbus.wire.text import shorten
 from toolbus.wire.tools import ToolEntry
 from toolbus.wire.transcript import ModelCall, Prefix, Reply, Stop
@@ -44,10 +45,16 @@ def suggest(name: str, known: list[str]) -> str:
 
 
 def screen(
-    reply: Reply, stop: Stop, agent: AgentSpec, prefix: Prefix, catalog: Mapping[str, ToolEntry]
+    reply: Reply,
+    stop: Stop,
+    agent: AgentSpec,
+    prefix: Prefix,
+    choice: ToolChoice,
+    catalog: Mapping[str, ToolEntry],
 ) -> tuple[Plan, ...]:
+    """Not every API can express a choice, and not every server honours one. This does."""
     real_names = {portable_name(tool.name): tool.name for tool in prefix.tools}
-    limit = agent.limits.calls_per_turn
+    limit = agent.limits.calls_per_turn if agent.parallel_calls else 1
 
     def plan(position: int, call: ModelCall) -> Plan:
         name = real_names.get(portable_name(call.name))
@@ -57,11 +64,17 @@ def screen(
                 "Not run: your reply was cut off, so the arguments may be incomplete. "
                 "Call again with shorter arguments, or fewer calls at once."
             )
+        elif choice.mode == "none":
+            refusal = "Not run: no tool may be used here. Answer in text."
         elif position >= limit:
-            refusal = f"Not run: a turn takes at most {limit} calls. Make this one in the next."
+            most = f"{limit} calls" if limit > 1 else "one call"
+            refusal = f"Not run: a turn takes at most {most}. Make this one in the next."
         elif name is None:
             unknown = shorten(call.name, 128)
             refusal = f"There is no tool named {unknown!r}. {suggest(unknown, list(real_names))}"
+        elif choice.among is not None and name not in choice.among:
+            allowed = ", ".join(map(portable_name, choice.among[:20]))
+            refusal = f"Not run: this tool may not be used here. Choose from: {allowed}."
         elif entry is None:
             refusal = "Not run: this tool is no longer available. Go on without it."
         elif call.problem:

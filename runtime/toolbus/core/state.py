@@ -50,8 +50,9 @@ class Work:
 
 @dataclass(slots=True, kw_only=True)
 class ModelWork(Work):
-    model: str
-    ruled_out: tuple[str, ...] = ()
+    model: int = 0
+    """Its place among the agent's models."""
+    ruled_out: tuple[int, ...] = ()
     """Models that have failed this turn in a way that will not pass."""
     replied: bool = False
     """The turn is in, and the worker is publishing its calls."""
@@ -88,6 +89,8 @@ class Run:
     reports: tuple[CallReport, ...] = ()
     """Of earlier turns."""
     usage: Usage = field(default_factory=Usage)
+    corrections: int = 0
+    """How often the model was told that its structured answer was invalid."""
     overflowed: bool = False
     """A result did not fit into the conversation."""
 
@@ -109,6 +112,8 @@ class Conversation:
     """The latest runs' ids, to know a repeated submit."""
     resumable: str | None = None
     """The last run, if it failed."""
+    rejection: str | None = None
+    """Why the provider turned down the end of the transcript, if it did."""
     doubts: tuple[str, ...] = ()
     """The latest calls that were closed as `unknown`, whose results may still come."""
     expires_at: float = 0

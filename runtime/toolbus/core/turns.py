@@ -3,15 +3,18 @@
 from toolbus.core import calls, runs
 from toolbus.core.backoff import MAX_LAPSES, jitter, retry_delay
 from toolbus.core.draft import Draft, size_of
+from toolbus.core.lighten import REJECTIONS, lighten
 from toolbus.core.state import ModelWork
 from toolbus.wire.events import TurnFinished, TurnRetrying, TurnStarted
 from toolbus.wire.ids import call_id, turn_id
 from toolbus.wire.inbox import Claim, Turn, TurnFailed
 from toolbus.wire.text import shorten
+from toolbus.wire.transcript import Bundle, UserMessage
 from toolbus.wire.work import ModelRequest
 
 # What a call adds to a snapshot besides its plan, its arguments and its result.
 CALL_OVERHEAD_BYTES = 1000
+MAX_CORRECTIONS = 2
 
 
 def begin(draft: Draft) -> None:
@@ -26,7 +29,7 @@ def begin(draft: Draft) -> None:
         stop_at_limit(draft, "token_limit", "tokens", limits.tokens)
     else:
         run.turn += 1
-        run.model = ModelWork(id=turn_id(run.id, run.turn), model=run.message.agent.model)
+        run.model = ModelWork(id=turn_id(run.id, run.turn))
         send(draft, run.model)
 
 
@@ -49,6 +52,7 @@ def send(draft: Draft, work: ModelWork) -> None:
             inbox_partition=draft.partition,
             context=message.context,
             agent=message.agent,
+            turn=draft.run.turn,
             model=work.model,
             prefix=state.prefix,
             transcript=state.transcript,
@@ -62,7 +66,8 @@ def on_claim(draft: Draft, work: ModelWork, claim: Claim) -> None:
         return
     work.hold(claim.nonce, claim.worker)
     draft.answer(claim, "granted")
-    draft.emit(TurnStarted, turn=draft.run.turn, attempt=work.attempt, model=work.model)
+    model = draft.run.message.agent.models[work.model].name
+    draft.emit(TurnStarted, turn=draft.run.turn, attempt=work.attempt, model=model)
 
 
 def on_turn(draft: Draft, work: ModelWork, turn: Turn) -> None:
@@ -78,7 +83,9 @@ def on_turn(draft: Draft, work: ModelWork, turn: Turn) -> None:
     if not draft.has_room(size_of(turn) + held):
         runs.finish(draft, "stopped", "conversation_too_large", runs.TOO_LARGE)
         return
-    draft.emit(TurnFinished, turn=run.turn, text=turn.reply.text, usage=turn.usage)
+    draft.emit(
+        TurnFinished, turn=run.turn, text=turn.reply.text, usage=turn.usage, streamed=turn.streamed
+    )
     if turn.prefix and not state.prefix:
         state.prefix = turn.prefix
         state.size += size_of(turn.prefix)
@@ -101,11 +108,25 @@ def _on_reply_without_calls(draft: Draft, turn: Turn) -> None:
         runs.finish(draft, "failed", "refused", problem, text or None)
         return
     draft.append(turn.reply)
-    if turn.stop == "done":
-        runs.finish(draft, "completed", output=text)
+    if turn.correction:
+        _correct(draft, turn.correction, text)
+    elif turn.stop == "done":
+        runs.finish(draft, "completed", output=text if turn.output is None else turn.output)
     elif turn.stop == "truncated":
         problem = "The answer was cut off. Raise the agent's max_output_tokens, or ask for less."
         runs.finish(draft, "stopped", "output_limit", problem, text)
+
+
+def _correct(draft: Draft, correction: str, text: str) -> None:
+    draft.run.corrections += 1
+    if draft.run.corrections <= MAX_CORRECTIONS:
+        draft.append(UserMessage(text=correction, correction=True))
+        return
+    problem = (
+        f"The model's answer did not fit the agent's output schema in {MAX_CORRECTIONS + 1} tries. "
+        f"Simplify the schema, or use another model. It was last told: {correction}"
+    )
+    runs.finish(draft, "failed", "invalid_output", problem, text)
 
 
 def on_published(draft: Draft, work: ModelWork, nonce: str | None) -> None:
@@ -123,13 +144,17 @@ def on_lapse(draft: Draft, work: ModelWork) -> None:
     work.lapses += 1
     problem = "The model worker stopped before the model answered."
     if work.lapses < MAX_LAPSES:
-        draft.emit(
-            TurnRetrying, turn=draft.run.turn, reason="worker_lost", message=problem, delay=0
-        )
-        send(draft, work)
+        _retry(draft, work, "worker_lost", problem)
     else:
         problem += f" That happened {MAX_LAPSES} times: see the model workers' logs."
         runs.finish(draft, "failed", "worker_lost", problem)
+
+
+def on_release(draft: Draft, work: ModelWork) -> None:
+    if work.phase == "running":
+        _retry(draft, work, "worker_lost", "The model worker had to stop.")
+    else:
+        send(draft, work)
 
 
 def on_failure(draft: Draft, work: ModelWork, failure: TurnFailed) -> None:
@@ -137,28 +162,40 @@ def on_failure(draft: Draft, work: ModelWork, failure: TurnFailed) -> None:
     unclaimed = work.awaits(failure.attempt) and not failure.tried
     if work.replied or not (unclaimed or work.held_by(failure.nonce)):
         return
-    agent, problem = draft.run.message.agent, shorten(failure.message, 2000)
+    agent, reason, problem = draft.run.message.agent, failure.reason, shorten(failure.message, 2000)
     if not failure.retry:
         work.ruled_out += (work.model,)
-    later = agent.models[agent.models.index(work.model) + 1 :]
-    fallback = next((model for model in later if model not in work.ruled_out), None)
-    first = next((model for model in agent.models if model not in work.ruled_out), None)
-    if failure.tried and not fallback:
-        work.failures += 1
-    model = fallback or first
-    if model is None or work.failures > agent.limits.model_retries:
-        draft.run.model = None
-        runs.finish(draft, "failed", failure.reason, problem)
+    hopeful = [model for model in range(len(agent.models)) if model not in work.ruled_out]
+    if later := [model for model in hopeful if model > work.model]:
+        work.model = later[0]
+        _retry(draft, work, reason, problem)
         return
-    work.model = model
-    delay = 0 if fallback else _delay(work, failure)
-    draft.emit(
-        TurnRetrying, turn=draft.run.turn, reason=failure.reason, message=problem, delay=delay
-    )
-    if fallback:
-        send(draft, work)
+    work.failures += failure.tried
+    if hopeful and work.failures <= agent.limits.model_retries:
+        work.model = hopeful[0]
+        _retry(draft, work, reason, problem, _delay(work, failure))
+    elif reason in REJECTIONS and lighten(draft, reason, Bundle):
+        work.model, work.ruled_out = 0, ()
+        _retry(draft, work, reason, problem)
     else:
+        draft.run.model = None
+        draft.conversation.rejection = reason if reason in REJECTIONS else None
+        runs.finish(draft, "failed", reason, problem)
+
+
+def _retry(draft: Draft, work: ModelWork, reason: str, message: str, delay: float = 0) -> None:
+    draft.emit(
+        TurnRetrying,
+        turn=draft.run.turn,
+        attempt=work.attempt,
+        reason=reason,
+        message=message,
+        delay=delay,
+    )
+    if delay:
         work.enter("backoff", draft.now + delay)
+    else:
+        send(draft, work)
 
 
 def _delay(work: ModelWork, failure: TurnFailed) -> float:

@@ -2,14 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from toolbus.providers.base import ProviderError
+from toolbus.wire.models import ModelSpec
+
+# The SDKs insist on a key, and a server that needs none ignores it.
+NO_KEY = "no-key-set"
 
 
 @dataclass(frozen=True, slots=True)
 class Vendor:
+    name: str
+    """As the price list has it."""
     key_variable: str
     url_variable: str
     default_url: str
@@ -22,10 +28,26 @@ class Account:
     url: str = field(repr=False)
 
 
-def read_account(vendor: Vendor, environment: Mapping[str, str]) -> Account:
+def read_url(vendor: Vendor, model: ModelSpec, environment: Mapping[str, str]) -> str:
     # A mounted secret often ends in a newline, and a template leaves unset variables empty.
+    return model.base_url or environment.get(vendor.url_variable, "").strip() or vendor.default_url
+
+
+def read_account(vendor: Vendor, model: ModelSpec, environment: Mapping[str, str]) -> Account:
+    """A model with a base URL of its own never gets the vendor's key unless it names it."""
+    url = read_url(vendor, model, environment)
+    if model.base_url:
+        vendor = replace(vendor, url_variable="the model's base_url")
+    if not is_http_url(url):
+        raise ProviderError(
+            "bad_request",
+            f"{vendor.url_variable} is not an HTTP URL. Correct it, or unset it to use "
+            f"{vendor.default_url}.",
+        )
+    if model.base_url and not model.key_variable:
+        return Account(replace(vendor, key_variable="the model's key_variable"), NO_KEY, url)
+    vendor = replace(vendor, key_variable=model.key_variable or vendor.key_variable)
     key = environment.get(vendor.key_variable, "").strip()
-    url = environment.get(vendor.url_variable, "").strip() or vendor.default_url
     if not key:
         raise ProviderError(
             "missing_key",
@@ -37,16 +59,10 @@ def read_account(vendor: Vendor, environment: Mapping[str, str]) -> Account:
             f"{vendor.key_variable} holds a space or another character that no key has. "
             "Copy the key again.",
         )
-    if not _is_http_url(url):
-        raise ProviderError(
-            "bad_request",
-            f"{vendor.url_variable} is not an HTTP URL. Correct it, or unset it to use "
-            f"{vendor.default_url}.",
-        )
     return Account(vendor, key, url)
 
 
-def _is_http_url(url: str) -> bool:
+def is_http_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

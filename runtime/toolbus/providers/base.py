@@ -1,26 +1,40 @@
 """What a model worker asks of a provider."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from toolbus.wire.base import JsonObject
+from toolbus.wire.models import ModelSpec, ToolChoice
 from toolbus.wire.transcript import Entry, Prefix, Reply, Stop, Usage
+
+
+def _ignore(text: str) -> None:
+    return
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    model: str
-    """`provider:name`."""
+    model: ModelSpec
     prefix: Prefix
     transcript: Sequence[Entry]
     """A reply with calls is always followed by its bundle. A run that ended early leaves a user
     message straight after another, or after a bundle. Replies may be another provider's."""
     stream: bool = True
     max_output_tokens: int | None = None
+    tool_choice: ToolChoice = field(default_factory=ToolChoice)
+    """`among` names only tools of the prefix. The runtime refuses the calls that it rules out, so
+    an API that cannot express it need not."""
+    parallel_calls: bool = True
+    strict: bool = False
+    output_schema: JsonObject | None = None
+    """An object schema that the final text must meet, as JSON. The runtime checks it."""
+    on_text: Callable[[str], None] = _ignore
+    """Given each piece of a streamed reply's text. Together they make `Reply.text`."""
 
     @property
     def model_name(self) -> str:
-        return self.model.partition(":")[2]
+        return self.model.name.partition(":")[2]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """From what went wrong with a request, to what the run's owner is told."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC
@@ -8,7 +9,8 @@ from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from toolbus.providers.account import Account
-from toolbus.providers.base import ProviderError
+from toolbus.providers.base import Prompt, ProviderError
+from toolbus.wire.models import ToolChoice
 from toolbus.wire.text import printable, shorten
 
 Reason = Literal[
@@ -16,6 +18,7 @@ Reason = Literal[
     "model_not_found",
     "context_overflow",
     "bad_request",
+    "forced_choice_refused",
     "quota",
     "rate_limited",
     "overloaded",
@@ -30,6 +33,10 @@ _ADVICE: dict[Reason, str] = {
     "model_not_found": "Check the model's name, and {url} if it is set.",
     "context_overflow": "Start a new conversation, or have tools return less.",
     "bad_request": "Check the agent's model, tools and max_output_tokens.",
+    "forced_choice_refused": (
+        "This model cannot be forced to call a tool. Leave tool_choice at auto and ask for the "
+        "call in the instructions, or use output= for a structured answer."
+    ),
     "quota": "Add credit or raise the spending limit of the account behind {key}.",
     "rate_limited": "If it lasts, run less at once or ask the provider for a higher limit.",
     "overloaded": "If it lasts, give the agent a fallback model.",
@@ -49,6 +56,13 @@ _BY_STATUS: dict[int, Reason] = {
     503: "overloaded",
     529: "overloaded",
 }
+
+_ABOUT_CHOICE = re.compile(r"tool[_ ]choice|forced (tool|function)|function.calling.mode", re.I)
+_REFUSAL = re.compile(
+    r"not (be )?(support|allow|enabled|compatible|available|permitted)|n't support"
+    r"|unsupported|incompatible|only\b.{0,20}\bauto",
+    re.I,
+)
 
 _MAX_DETAIL = 500
 # A local server takes any word as its key, and blanking that word would garble the message.
@@ -84,6 +98,12 @@ def unusable_stop(stop: object) -> Failure:
 def connection_lost(error: Exception) -> Failure:
     cause = error.__cause__ or error
     return Failure("connection", f"{type(cause).__name__}: {str(cause) or error}")
+
+
+def _refuses_forced_choice(failure: Failure, choice: ToolChoice) -> bool:
+    """No API has a code for it, and a list of models would be stale with the next release."""
+    suspect = choice.mode == "required" and failure.reason == "bad_request"
+    return suspect and all(words.search(failure.detail) for words in (_ABOUT_CHOICE, _REFUSAL))
 
 
 def reason_of_status(status: int | None) -> Reason:
@@ -125,11 +145,14 @@ def explain(failure: Failure, model: str, account: Account) -> ProviderError:
 
 
 @contextmanager
-def explained(model: str, account: Account) -> Iterator[None]:
+def explained(prompt: Prompt, account: Account) -> Iterator[None]:
     """Let only `ProviderError` out of an exchange, and without its cause, which may hold a key."""
+    model = prompt.model.name
     try:
         yield
     except Failure as failure:
+        if _refuses_forced_choice(failure, prompt.tool_choice):
+            failure = Failure("forced_choice_refused", failure.detail)
         raise explain(failure, model, account) from None
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         # Answers are read as plain JSON, so this is how one of another shape shows itself.

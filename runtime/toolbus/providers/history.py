@@ -3,34 +3,41 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import count, zip_longest
 
 from toolbus.providers.base import Prompt
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
-from toolbus.wire.transcript import Bundle, Entry, ModelCall, Reply, UserMessage
+from toolbus.wire.transcript import Bundle, CallOutput, Entry, ModelCall, Reply, UserMessage
 
 EMPTY_MESSAGE = "(empty message)"
+ONLY_ATTACHMENTS = "(see attached)"
+CONTINUE = "Continue."
 
 
 def sendable(prompt: Prompt, valid_id: re.Pattern[str]) -> Iterator[Entry]:
     """The transcript, with nothing in it that the provider would refuse or could not read.
 
     Every call has a portable name and an id that is valid and unique, and its result's `call` is
-    that id. `raw` is left only on the provider's own replies. An entry depends only on those
-    before it, so each request starts with the one before, and caches hold.
+    that id. `raw` is left only on the provider's own replies. Later turns do not change an
+    entry, so each request starts with the one before, and caches hold.
     """
-    provider = _provider_of(prompt.model)
+    origin = (prompt.model.provider, prompt.model.base_url)
     taken: set[str] = set()
     calls: tuple[ModelCall, ...] = ()
-    for entry in prompt.transcript:
+    for entry, following in zip_longest(prompt.transcript, prompt.transcript[1:]):
         match entry:
             case UserMessage():
-                yield entry if entry.text.strip() else UserMessage(text=EMPTY_MESSAGE)
+                filler = ONLY_ATTACHMENTS if entry.attachments else EMPTY_MESSAGE
+                yield entry if entry.text.strip() else entry.model_copy(update={"text": filler})
             case Reply():
                 calls = tuple(_addressed(entry.calls, valid_id, taken))
-                raw = entry.raw if _provider_of(entry.model) == provider else ""
+                raw = entry.raw if (_provider_of(entry.model), entry.base_url) == origin else ""
                 yield entry.model_copy(update={"calls": calls, "raw": raw})
+                # Only the provider that paused a turn can resume it. Others must be spoken to.
+                paused = not isinstance(following, UserMessage | Bundle)
+                if paused and not raw and entry.text.strip():
+                    yield UserMessage(text=CONTINUE)
             case Bundle():
                 yield Bundle(
                     results=tuple(
@@ -47,6 +54,11 @@ def replayed(reply: Reply, call_type: str, id_field: str) -> list[JsonObject]:
     for part, call in zip(call_parts, reply.calls, strict=True):
         part.update({id_field: call.provider_id, "name": call.name})
     return parts
+
+
+def status_flag(result: CallOutput) -> str:
+    """Goes before a result, where the API has no field that says how the call ended."""
+    return "" if result.status == "ok" else f"[call status: {result.status}]\n"
 
 
 def _provider_of(model: str) -> str:

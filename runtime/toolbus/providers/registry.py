@@ -3,29 +3,45 @@
 import asyncio
 import os
 import threading
+from collections.abc import Mapping
 from importlib import import_module
 
-from toolbus.providers.account import Account, Vendor, read_account
+from toolbus.providers.account import Account, Vendor, read_account, read_url
 from toolbus.providers.base import Provider, ProviderError
+from toolbus.wire.models import ModelSpec
 from toolbus.wire.text import shorten
 
-_ANTHROPIC = Vendor("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com")
-_OPENAI = Vendor("OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1")
+_ANTHROPIC = Vendor(
+    "anthropic", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com"
+)
+_OPENAI = Vendor("openai", "OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1")
+_GEMINI = Vendor(
+    "google",
+    "GEMINI_API_KEY",
+    "GOOGLE_GEMINI_BASE_URL",
+    "https://generativelanguage.googleapis.com",
+)
 
 # Each folder has a `client` module with an `Adapter(account)`, and imports its SDK only there.
 _ADAPTERS = {
     "anthropic": (_ANTHROPIC, "anthropic_messages"),
     "openai": (_OPENAI, "openai_responses"),
+    "openai-chat": (_OPENAI, "openai_chat"),
+    "gemini": (_GEMINI, "gemini"),
 }
 
 KEY_VARIABLES = {prefix: vendor.key_variable for prefix, (vendor, _) in _ADAPTERS.items()}
 
 # The SDKs share dependencies, and two threads importing one can see it half initialised.
-_importing = threading.Lock()
+importing = threading.Lock()
 
 
-async def load_provider(prefix: str) -> Provider:
-    """Make a provider with its own connections. The caller keeps it, and closes it."""
+async def load_provider(model: ModelSpec) -> Provider:
+    """Make a provider with its own connections. The caller keeps it, and closes it.
+
+    It serves every model that has the same provider, base URL and key variable.
+    """
+    prefix = model.provider
     if prefix not in _ADAPTERS:
         raise ProviderError(
             "unknown_provider",
@@ -33,12 +49,20 @@ async def load_provider(prefix: str) -> Provider:
             f"with one of: {', '.join(_ADAPTERS)}.",
         )
     vendor, folder = _ADAPTERS[prefix]
-    account = read_account(vendor, os.environ)
+    account = read_account(vendor, model, os.environ)
     # Importing an SDK takes seconds, and Kafka's heartbeats share this loop.
     return await asyncio.to_thread(_build, folder, account)
 
 
+def seller_of(model: ModelSpec, environment: Mapping[str, str]) -> tuple[str, str] | None:
+    """The URL that serves the model, and the API's vendor. None if no adapter serves it."""
+    if model.provider not in _ADAPTERS:
+        return None
+    vendor = _ADAPTERS[model.provider][0]
+    return read_url(vendor, model, environment), vendor.name
+
+
 def _build(folder: str, account: Account) -> Provider:
-    with _importing:
+    with importing:
         provider: Provider = import_module(f"toolbus.providers.{folder}.client").Adapter(account)
     return provider

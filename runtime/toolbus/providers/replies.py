@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from toolbus.wire.base import JsonObject
+from toolbus.wire.models import ModelSpec
 from toolbus.wire.text import MAX_JSON_DEPTH, too_deep
 from toolbus.wire.transcript import ModelCall, Reply
 
@@ -18,23 +19,29 @@ def json_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
-def make_reply(model: str, raw: list[JsonObject], text: str, calls: Sequence[ModelCall]) -> Reply:
-    return Reply(model=model, raw=_mend(json_text(raw)), text=_mend(text), calls=tuple(calls))
+def make_reply(model: ModelSpec, raw: object, text: str, calls: Sequence[ModelCall]) -> Reply:
+    return Reply(
+        model=model.name,
+        base_url=model.base_url,
+        raw=mend(json_text(raw)),
+        text=mend(text),
+        calls=tuple(calls),
+    )
 
 
 def read_call(provider_id: object, name: object, given: object, *, cut_off: bool) -> ModelCall:
     # Cut-off arguments can look whole: a provider may close the JSON, or stop before it begins.
     arguments, problem = ({}, _CUT_OFF) if cut_off else read_arguments(given)
     return ModelCall(
-        provider_id=_mend(str(provider_id or "")),
-        name=_mend(str(name or "")),
+        provider_id=mend(str(provider_id or "")),
+        name=mend(str(name or "")),
         arguments=arguments,
         problem=problem,
     )
 
 
 def read_arguments(given: object) -> tuple[JsonObject, str | None]:
-    """the arguments in JSON text or a parsed value, or none and why. Nothing is repaired."""
+    """The arguments in JSON text or a parsed value, or none and why. Nothing is repaired."""
     if isinstance(given, str) and given.strip():
         try:
             given = from_json(given.encode(errors="surrogatepass"), allow_inf_nan=False)
@@ -62,7 +69,7 @@ def _syntax_problem(error: str) -> str:
     return f"the arguments are not valid JSON: {error}"
 
 
-def _mend(text: str) -> str:
+def mend(text: str) -> str:
     """Join surrogate pairs that a stream split, and replace lone ones, which every API refuses."""
     if text.isascii():
         return text

@@ -34,9 +34,9 @@ def lower_schema(schema: JsonObject) -> JsonObject:
             node.setdefault("items", {})
         return node
 
-    lowered: JsonObject = _rewrite(flat, adapt)
+    lowered: JsonObject = rewrite(flat, adapt)
     if dangling:
-        lowered.setdefault("$defs", {})[_LOWERED] = _rewrite(removed, adapt)
+        lowered.setdefault("$defs", {})[_LOWERED] = rewrite(removed, adapt)
     return lowered
 
 
@@ -45,7 +45,7 @@ def _flatten(node: Any, root: JsonObject, entered: frozenset[str]) -> JsonObject
         return {}
     flat = {word: value for word, value in node.items() if word not in _REFUSED_AT_ROOT}
     if (reference := node.get("$ref")) and reference not in entered:
-        flat = _both(flat, _flatten(_resolve(reference, root), root, entered | {reference}))
+        flat = _both(flat, _flatten(resolve(reference, root), root, entered | {reference}))
     for part in node.get("allOf", ()):
         flat = _both(flat, _flatten(part, root, entered))
     for word in ("anyOf", "oneOf"):
@@ -102,7 +102,7 @@ def _path(reference: object) -> list[str]:
     return [step.replace("~1", "/").replace("~0", "~") for step in steps]
 
 
-def _resolve(reference: str, root: JsonObject) -> Any:
+def resolve(reference: str, root: JsonObject) -> Any:
     """What a pointer into this schema names, or None for any other reference."""
     node: Any = root if (path := _path(reference)) else None
     try:
@@ -113,16 +113,16 @@ def _resolve(reference: str, root: JsonObject) -> Any:
     return node
 
 
-def _rewrite(node: Any, change: Callable[[JsonObject], JsonObject]) -> Any:
+def rewrite(node: Any, change: Callable[[JsonObject], JsonObject]) -> Any:
     """A copy in which `change` has seen every subschema."""
     if isinstance(node, list):
-        return [_rewrite(item, change) for item in node]
+        return [rewrite(item, change) for item in node]
     if not isinstance(node, dict):
         return node
     copy = {}
     for word, value in node.items():
         if word in _SCHEMAS_BY_NAME and isinstance(value, dict):
-            copy[word] = {name: _rewrite(schema, change) for name, schema in value.items()}
+            copy[word] = {name: rewrite(schema, change) for name, schema in value.items()}
         else:
-            copy[word] = value if word in _DATA else _rewrite(value, change)
+            copy[word] = value if word in _DATA else rewrite(value, change)
     return change(copy)

@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 from toolbus.bus import Unsendable
 from toolbus.catalog import Deployment, ToolCatalog
 from toolbus.core import screen
+from toolbus.core.choice import choice_at, is_possible
 from toolbus.core.runs import TOO_LARGE
 from toolbus.errors import BusUnavailable
-from toolbus.providers import Completion, Prompt, Provider, ProviderError
+from toolbus.providers import Prompt, Provider, ProviderError
+from toolbus.services.answers import structured_answer, without_strict_filler
+from toolbus.services.deltas import TextStream
 from toolbus.services.holds import Hold, Holds
 from toolbus.services.models import Models
 from toolbus.services.role import Role
@@ -63,12 +66,13 @@ class _ModelWorker:
         self._holds, self._models = holds, models
 
     async def handle(self, request: ModelRequest, ticket: Ticket) -> None:
+        model = request.agent.models[request.model]
         with self._holds.hold(request, ticket) as hold:
-            if wait := self._models.wait_for(request.model):
+            if wait := self._models.wait_for(model):
                 await hold.report(
                     TurnFailed,
                     reason="backing_off",
-                    message=f"{request.model} is failing or limiting its rate, and is left alone.",
+                    message=f"{model.name} is failing or limiting its rate, and is left alone.",
                     retry=True,
                     retry_after=wait,
                     tried=False,
@@ -86,26 +90,10 @@ class _ModelWorker:
 
     async def _take_turn(self, request: ModelRequest, hold: Hold) -> None:
         try:
-            prefix = request.prefix or await self._pin(request.agent)
-            agent = request.agent
-            completion = await self._models.complete(
-                Prompt(
-                    request.model, prefix, request.transcript, agent.stream, agent.max_output_tokens
-                )
-            )
-            plans = await self._screen(completion, agent, prefix)
-            # A call may be claimed as soon as it is published, so its turn must be in first.
-            await hold.report(
-                Turn,
-                reply=completion.reply,
-                stop=completion.stop,
-                usage=completion.usage,
-                plans=plans,
-                prefix=None if request.prefix else prefix,
-            )
+            reply, plans = await self._ask(request, hold)
         except Exception as error:
             failure = _as_provider_error(error)
-            log.info("Turn %s on %s failed: %s", request.id, request.model, failure)
+            log.info("Turn %s failed: %s", request.id, failure)
             await hold.report(
                 TurnFailed,
                 reason=failure.reason,
@@ -115,8 +103,39 @@ class _ModelWorker:
             )
             return
         if any(plan.route for plan in plans):
-            await self._publish(request, completion.reply, plans)
+            await self._publish(request, reply, plans)
             await hold.report(Published)
+
+    async def _ask(self, request: ModelRequest, hold: Hold) -> tuple[Reply, tuple[Plan, ...]]:
+        """Call the model, and return once its turn is in the inbox."""
+        agent, catalog = request.agent, self._catalog
+        prefix = request.prefix or await self._pin(agent)
+        with closing(TextStream(self._deployment, request)) as text:
+            prompt = _prompt(request, prefix, text.add)
+            completion = await self._models.complete(prompt)
+        reply, stop = completion.reply, completion.stop
+        if agent.strict:
+            reply = without_strict_filler(reply, prefix)
+        output = correction = None
+        if agent.output_schema is not None and stop == "done" and not reply.calls:
+            output, correction = structured_answer(reply.text, agent.output_schema)
+        if reply.calls and any(tool.name not in catalog.entries for tool in prefix.tools):
+            # The worker that pinned them may be ahead of this one.
+            await catalog.sync()
+        plans = screen.screen(reply, stop, agent, prefix, prompt.tool_choice, catalog.entries)
+        # A call may be claimed as soon as it is published, so its turn must be in first.
+        await hold.report(
+            Turn,
+            reply=reply,
+            stop=stop,
+            usage=completion.usage,
+            plans=plans,
+            prefix=None if request.prefix else prefix,
+            streamed=text.used,
+            output=output,
+            correction=correction,
+        )
+        return reply, plans
 
     async def _pin(self, agent: AgentSpec) -> Prefix:
         catalog = self._catalog
@@ -132,15 +151,6 @@ class _ModelWorker:
                 )
             log.warning("No tool matches %r, which agent %s lists", wanted, agent.name)
         return screen.pin(agent, catalog.entries)
-
-    async def _screen(
-        self, completion: Completion, agent: AgentSpec, prefix: Prefix
-    ) -> tuple[Plan, ...]:
-        catalog, reply = self._catalog, completion.reply
-        if reply.calls and any(tool.name not in catalog.entries for tool in prefix.tools):
-            # The worker that pinned them may be ahead of this one.
-            await catalog.sync()
-        return screen.screen(reply, completion.stop, agent, prefix, catalog.entries)
 
     async def _publish(self, request: ModelRequest, reply: Reply, plans: tuple[Plan, ...]) -> None:
         sends = {}
@@ -162,6 +172,29 @@ class _ModelWorker:
                 await ack
             except Unsendable as error:
                 await self._deployment.post(Undeliverable(id=id, attempt=1, cause=str(error)))
+
+
+def _prompt(request: ModelRequest, prefix: Prefix, on_text: Callable[[str], None]) -> Prompt:
+    agent = request.agent
+    choice = choice_at(agent, prefix, request.transcript)
+    if not is_possible(choice, prefix):
+        raise ProviderError(
+            "unknown_tool",
+            f"The tool_choice of agent {agent.name!r} leaves none of the conversation's tools to "
+            "call. Name tools that the agent has and an executor has served.",
+        )
+    return Prompt(
+        model=agent.models[request.model],
+        prefix=prefix,
+        transcript=request.transcript,
+        stream=agent.stream,
+        max_output_tokens=agent.max_output_tokens,
+        tool_choice=choice,
+        parallel_calls=agent.parallel_calls,
+        strict=agent.strict,
+        output_schema=agent.output_schema,
+        on_text=on_text,
+    )
 
 
 def _as_provider_error(error: Exception) -> ProviderError:

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from toolbus.core.breaker import Breaker
 from toolbus.providers import (
@@ -12,58 +13,77 @@ from toolbus.providers import (
     Prompt,
     Provider,
     ProviderError,
+    Tariff,
+    find_tariff,
     load_provider,
 )
+from toolbus.wire.models import ModelSpec
 
 
 class Models:
     def __init__(self, scripts: Mapping[str, Provider]) -> None:
         self._scripts = scripts
-        self._providers: dict[str, Provider] = {}
+        self._providers: dict[tuple[str | None, ...], Provider] = {}
+        self._tariffs: dict[tuple[object, ...], Tariff | None] = {}
         self._loading = asyncio.Lock()
-        self._breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
+        self._breakers: defaultdict[tuple[str | None, ...], Breaker] = defaultdict(Breaker)
         self._clock = asyncio.get_running_loop().time
 
     async def warm_up(self) -> None:
         """An SDK takes seconds to import, which no claimed request should have to wait for."""
         for vendor in KEY_VARIABLES:
             with suppress(ProviderError):
-                await self._provider(vendor)
+                await self._provider(ModelSpec(name=f"{vendor}:"))
+                await find_tariff(ModelSpec(name=f"{vendor}:"))
 
-    def wait_for(self, model: str) -> float:
-        self._breakers[model], wait = self._breakers[model].admit(self._clock())
+    def wait_for(self, model: ModelSpec) -> float:
+        key = _breaker_key(model)
+        self._breakers[key], wait = self._breakers[key].admit(self._clock())
         return wait
 
     async def complete(self, prompt: Prompt) -> Completion:
-        model = prompt.model
-        provider = self._scripts.get(model) or await self._provider(model)
+        model, key = prompt.model, _breaker_key(prompt.model)
+        provider = self._scripts.get(model.name) or await self._provider(model)
         try:
             completion = await provider.complete(prompt)
         except ProviderError as error:
             if error.retry:
-                self._breakers[model] = self._breakers[model].failed(
+                self._breakers[key] = self._breakers[key].failed(
                     self._clock(),
                     rate_limited=error.reason == "rate_limited",
                     retry_after=error.retry_after,
                 )
             raise
-        self._breakers[model] = self._breakers[model].answered()
+        self._breakers[key] = self._breakers[key].answered()
+        if tariff := await self.tariff(model):
+            usage = completion.usage.model_copy(update={"cost": tariff(completion.usage)})
+            return replace(completion, usage=usage)
         return completion
 
-    async def _provider(self, model: str) -> Provider:
-        vendor = model.partition(":")[0]
-        if vendor == "scripted":
+    async def tariff(self, model: ModelSpec) -> Tariff | None:
+        key = (model.name, model.base_url, model.price)
+        if key not in self._tariffs:
+            self._tariffs[key] = await find_tariff(model)
+        return self._tariffs[key]
+
+    async def _provider(self, model: ModelSpec) -> Provider:
+        if model.provider == "scripted":
             raise ProviderError(
                 "unknown_provider",
-                f"This model worker has not loaded {model}. Start it with the APP that defines "
-                "the agent: toolbus model-worker APP.",
+                f"This model worker has not loaded {model.name}. Start it with the APP that "
+                "defines the agent: toolbus model-worker APP.",
             )
-        if vendor not in self._providers:
+        account = (model.provider, model.base_url, model.key_variable)
+        if account not in self._providers:
             async with self._loading:
-                if vendor not in self._providers:
-                    self._providers[vendor] = await load_provider(vendor)
-        return self._providers[vendor]
+                if account not in self._providers:
+                    self._providers[account] = await load_provider(model)
+        return self._providers[account]
 
     async def close(self) -> None:
         for provider in self._providers.values():
             await provider.close()
+
+
+def _breaker_key(model: ModelSpec) -> tuple[str | None, ...]:
+    return (model.name, model.base_url, model.key_variable)

@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from toolbus.providers import Completion, Prompt, ProviderError
 from toolbus.wire.base import JsonObject
-from toolbus.wire.transcript import Bundle, CallStatus, ModelCall, Reply, UserMessage
+from toolbus.wire.transcript import Attachment, Bundle, CallStatus, ModelCall, Reply, UserMessage
 
 REMEMBERED_REQUESTS = 1000
 
@@ -28,6 +28,7 @@ class SeenResult:
     status: CallStatus
     content: str
     """The text that a real model would read."""
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,8 @@ class Seen:
 
     input: str
     """The latest user message."""
+    attachments: tuple[Attachment, ...]
+    """Of that message."""
     turn: int
     """Replies since that message, so 0 at a run's first turn."""
     results: list[SeenResult]
@@ -79,7 +82,7 @@ class ScriptedModel:
             )
         text = "".join(part for part in parts if isinstance(part, str))
         calls = tuple(part for part in parts if isinstance(part, ModelCall))
-        return Completion(Reply(model=prompt.model, text=text, calls=calls))
+        return Completion(Reply(model=prompt.model.name, text=text, calls=calls))
 
     def _step(self, number: int) -> Step:
         if number < len(self._steps):
@@ -98,22 +101,25 @@ class ScriptedModel:
 
 def _see(prompt: Prompt) -> Seen:
     transcript = prompt.transcript
-    inputs = {n: entry.text for n, entry in enumerate(transcript) if isinstance(entry, UserMessage)}
+    inputs = {n: entry for n, entry in enumerate(transcript) if isinstance(entry, UserMessage)}
     since = transcript[max(inputs) :]
     bundles = [
         [
-            SeenResult(output.tool, asked.arguments, output.status, output.content)
+            SeenResult(
+                output.tool, asked.arguments, output.status, output.content, output.attachments
+            )
             for asked, output in zip(reply.calls, bundle.results, strict=True)
         ]
         for reply, bundle in pairwise(since)
         if isinstance(reply, Reply) and isinstance(bundle, Bundle)
     ]
     return Seen(
-        input=inputs[max(inputs)],
+        input=inputs[max(inputs)].text,
+        attachments=inputs[max(inputs)].attachments,
         turn=sum(isinstance(entry, Reply) for entry in since),
         results=bundles[-1] if bundles else [],
         all_results=[result for bundle in bundles for result in bundle],
-        inputs=list(inputs.values()),
+        inputs=[message.text for message in inputs.values()],
         instructions=prompt.prefix.instructions,
         tools=[tool.name for tool in prompt.prefix.tools],
     )

@@ -1,9 +1,18 @@
 """Defining a tool, checking a call to it, and turning what it returns into text."""
 
+from toolbus.tools.attached import take_attachments
 from toolbus.tools.base import Tool
 from toolbus.tools.context import Context
 from toolbus.tools.decorator import tool
 from toolbus.tools.errors import InvalidArguments, ToolError
 from toolbus.tools.results import render_result
 
-__all__ = ["Context", "InvalidArguments", "Tool", "ToolError", "render_result", "tool"]
+__all__ = [
+    "Context",
+    "InvalidArguments",
+    "Tool",
+    "ToolError",
+    "render_result",
+    "take_attachments",
+    "tool",
+]

@@ -1,7 +1,7 @@
 """What a tool knows about a call, besides its arguments."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,3 +18,10 @@ class Context:
     """Unix time at which this attempt times out."""
     resources: Any = None
     """What the app's `lifespan` yielded."""
+    on_progress: Callable[[str], None] | None = field(default=None, repr=False)
+    """Set by the executor, or by a test that wants to see what `progress` is given."""
+
+    def progress(self, text: str) -> None:
+        """Tell whoever follows the run how the call is going. The model never sees it."""
+        if self.on_progress:
+            self.on_progress(str(text))

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from toolbus.wire.attachments import Attachment
 from toolbus.wire.base import MIB
 from toolbus.wire.text import encodable
 
@@ -53,6 +54,8 @@ def _plain(value: Any, ancestors: tuple[int, ...]) -> object:
         return _plain(value.value, ancestors)
     if value is None or isinstance(value, str | int):
         return value
+    if isinstance(value, Attachment):
+        raise ValueError("an Attachment must be returned by itself, or in a plain list or dict.")
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
     if isinstance(value, bytes | bytearray | memoryview):

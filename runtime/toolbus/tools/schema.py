@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import jsonschema_rs
 from jsonschema_rs import ValidationError
@@ -33,15 +34,19 @@ class InputSchema:
         }
 
     def check(self, arguments: JsonObject) -> None:
-        if too_deep(arguments):
-            raise InvalidArguments.listing([((), f"they nest deeper than {MAX_JSON_DEPTH} levels")])
+        if problems := self.problems(arguments):
+            raise InvalidArguments.listing(problems)
+
+    def problems(self, value: JsonObject) -> list[Problem]:
+        """The first few."""
+        if too_deep(value):
+            return [((), f"they nest deeper than {MAX_JSON_DEPTH} levels")]
         try:
-            if self._validator.is_valid(arguments):
-                return
-            errors = self._validator.iter_errors(arguments)
+            if self._validator.is_valid(value):
+                return []
+            return list(islice(self._problems(self._validator.iter_errors(value)), 20))
         except ValueError as error:
-            raise InvalidArguments.listing([((), f"they are not JSON: {error}")]) from None
-        raise InvalidArguments.listing(self._problems(errors))
+            return [((), f"they are not JSON: {error}")]
 
     def _problems(self, errors: Iterable[ValidationError]) -> Iterator[Problem]:
         for error in errors:

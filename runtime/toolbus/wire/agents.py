@@ -5,7 +5,8 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from toolbus.errors import ConfigError
-from toolbus.wire.base import DAY, HOUR, Record, Value, describe_problems
+from toolbus.wire.base import DAY, HOUR, JsonObject, Record, Value, describe_problems
+from toolbus.wire.models import ModelSpec, ToolChoice
 
 
 class RunLimits(Value):
@@ -41,9 +42,8 @@ class Limits(RunLimits, extra="forbid"):
 class AgentSpec(Record):
     kind: Literal["agent"] = "agent"
     name: str
-    model: str
-    """`provider:name`."""
-    fallbacks: tuple[str, ...] = ()
+    model: ModelSpec
+    fallbacks: tuple[ModelSpec, ...] = ()
     """Models to try, in order, when the one before fails."""
     instructions: str = ""
     tools: tuple[str, ...] = ()
@@ -51,7 +51,12 @@ class AgentSpec(Record):
     limits: RunLimits = RunLimits()
     stream: bool = True
     max_output_tokens: int | None = Field(default=None, ge=1)
+    tool_choice: ToolChoice = ToolChoice()
+    """Here `among` may hold patterns too."""
+    parallel_calls: bool = True
+    strict: bool = False
+    output_schema: JsonObject | None = None
 
     @property
-    def models(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((self.model, *self.fallbacks)))
+    def models(self) -> tuple[ModelSpec, ...]:
+        return (self.model, *self.fallbacks)

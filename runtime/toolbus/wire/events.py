@@ -33,8 +33,11 @@ class TurnStarted(EventBase):
 
 
 class TurnRetrying(EventBase):
+    """The attempt is void: discard its text."""
+
     type: Literal["turn_retrying"] = "turn_retrying"
     turn: int
+    attempt: int
     reason: str
     message: str
     delay: float
@@ -45,6 +48,7 @@ class TurnFinished(EventBase):
     turn: int
     text: str
     usage: Usage
+    streamed: bool = False
 
 
 class CallRequested(EventBase):
@@ -112,6 +116,25 @@ class RunRepeated(EventBase):
     type: Literal["run_repeated"] = "run_repeated"
 
 
+class TextDelta(EventBase):
+    """A notice: the next piece of a reply's text."""
+
+    type: Literal["text_delta"] = "text_delta"
+    turn: int
+    attempt: int
+    offset: int
+    """Characters of the attempt's text before this piece."""
+    text: str
+
+
+class CallProgress(EventBase):
+    """A notice: what a running tool says of itself."""
+
+    type: Literal["call_progress"] = "call_progress"
+    call: str
+    text: str
+
+
 Event = (
     RunSubmitted
     | TurnStarted
@@ -126,6 +149,8 @@ Event = (
     | RunFinished
     | LateResult
     | RunRepeated
+    | TextDelta
+    | CallProgress
 )
 
 

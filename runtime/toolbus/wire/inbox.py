@@ -8,7 +8,7 @@ from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject, Record, Value
 from toolbus.wire.ids import RUN_PATTERN, WORK_PATTERN
 from toolbus.wire.tools import Route, ToolPolicy
-from toolbus.wire.transcript import Prefix, Reply, Stop, Usage
+from toolbus.wire.transcript import Attachment, Prefix, Reply, Stop, Usage
 
 
 class Input(Record):
@@ -24,6 +24,7 @@ class Message(Input):
     conversation: str
     agent: AgentSpec
     input: str = ""
+    attachments: tuple[Attachment, ...] = ()
     context: JsonObject = {}
     repin: bool = False
     """Take the agent's instructions and tools afresh."""
@@ -123,6 +124,12 @@ class Turn(Report):
     """One for each of the reply's calls."""
     prefix: Prefix | None = None
     """Set when this turn pinned it."""
+    streamed: bool = False
+    """Whether pieces of its text were sent to `deltas`."""
+    output: JsonObject | None = None
+    """The structured answer, validated."""
+    correction: str | None = None
+    """What to tell the model, when its text was not the structured answer that it owed."""
 
     @model_validator(mode="after")
     def _every_call_is_planned(self) -> "Turn":
@@ -156,6 +163,7 @@ class Result(Report):
     kind: Literal["result"] = "result"
     outcome: Outcome
     content: str = ""
+    attachments: tuple[Attachment, ...] = ()
     duration: float = Field(default=0, ge=0)
 
 

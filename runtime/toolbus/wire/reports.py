@@ -32,7 +32,8 @@ class RunResult(Value):
     """A code for why the run did not complete."""
     message: str | None = None
     """The cause and the next step, for a person."""
-    output: str | None = None
+    output: str | JsonObject | None = None
+    """The final text, or the validated object if the agent has an `output` schema."""
     usage: Usage = Usage()
     turns: int = 0
     calls: list[CallReport] = []

@@ -51,6 +51,7 @@ MODEL_REQUESTS = Topic(
 )
 SIGNALS = Topic("signals", "worker", "Answers to claims, and orders to stop", HOUR)
 EVENTS = Topic("events", "run id", "What happened, numbered per run", 14 * DAY)
+DELTAS = Topic("deltas", "run id", "Streamed text and tool progress; best effort", HOUR)
 SNAPSHOTS = Topic("snapshots", "conversation key@offset", "The aggregator's state")
 TOOLS = Topic("tools", "tool name", "The catalog of tools", partitions=1)
 AGENTS = Topic("agents", "agent name", "The catalog of agents", partitions=1)
@@ -58,7 +59,17 @@ DEAD_LETTERS = Topic(
     "dead-letters", "topic:partition:offset", "Records nobody could read", 30 * DAY, partitions=1
 )
 
-CORE_TOPICS = (INBOX, MODEL_REQUESTS, SIGNALS, EVENTS, SNAPSHOTS, TOOLS, AGENTS, DEAD_LETTERS)
+CORE_TOPICS = (
+    INBOX,
+    MODEL_REQUESTS,
+    SIGNALS,
+    EVENTS,
+    DELTAS,
+    SNAPSHOTS,
+    TOOLS,
+    AGENTS,
+    DEAD_LETTERS,
+)
 
 AGGREGATOR_GROUP = "aggregator"
 MODEL_WORKER_GROUP = "model-worker"

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from toolbus.wire.attachments import Attachment as Attachment
 from toolbus.wire.base import JsonObject, Value
 from toolbus.wire.tools import ToolDefinition
 
@@ -17,6 +18,9 @@ is, it ran out of output tokens, or it declined."""
 class UserMessage(Value):
     role: Literal["user"] = "user"
     text: str
+    attachments: tuple[Attachment, ...] = ()
+    correction: bool = False
+    """The runtime wrote it, to say what was wrong with the answer before."""
 
 
 class ModelCall(Value):
@@ -34,6 +38,8 @@ class Reply(Value):
     role: Literal["assistant"] = "assistant"
     model: str
     """`provider:name`."""
+    base_url: str | None = None
+    """As in the model's spec. Another server may not take this one's `raw`."""
     raw: str = ""
     """The provider's own message as JSON text. Only its adapter reads it, to replay it."""
     text: str = ""
@@ -46,6 +52,8 @@ class CallOutput(Value):
     status: CallStatus
     content: str
     """Never empty."""
+    attachments: tuple[Attachment, ...] = ()
+    """Only on a success."""
 
 
 class Bundle(Value):
@@ -75,6 +83,11 @@ class Usage(Value):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    cost: float | None = None
+    """US dollars. None when a model that used tokens has no known price."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
+        counts = {name: count + getattr(other, name) for name, count in self if name != "cost"}
+        costs = [each.cost for each in (self, other) if each.input_tokens or each.output_tokens]
+        known = [cost for cost in costs if cost is not None]
+        return Usage(**counts, cost=sum(known) if known and known == costs else None)

@@ -24,8 +24,9 @@ class Job(Record):
 class ModelRequest(Job):
     kind: Literal["model_request"] = "model_request"
     agent: AgentSpec
-    model: str
-    """The agent's model, or one of its fallbacks."""
+    turn: int
+    model: int = Field(ge=0)
+    """0 for the agent's model, 1 for its first fallback, and so on."""
     prefix: Prefix | None = None
     """Absent when the worker is to pin one."""
     transcript: tuple[Entry, ...]

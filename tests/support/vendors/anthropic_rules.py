@@ -1,10 +1,16 @@
 """What the Messages API demands of a request."""
 
-from tests.support.vendors.rules import is_forged, matches, require
+from tests.support.vendors.rules import decoded, is_forged, matches, require
 from tests.support.vendors.script import Result, Seen
+from tests.support.vendors.strict_rules import check_anthropic
 
 NAME = r"[a-zA-Z0-9_-]{1,128}"
 ID = r"[a-zA-Z0-9_-]+"
+MEDIA = {
+    ("image", "base64"): ("image/png", "image/jpeg", "image/gif", "image/webp"),
+    ("document", "base64"): ("application/pdf",),
+    ("document", "text"): ("text/plain",),
+}
 
 
 def read_request(body: dict) -> Seen:
@@ -14,6 +20,12 @@ def read_request(body: dict) -> Seen:
     if system := body.get("system"):
         _check_content(_blocks(system), "system")
     seen = Seen(body, body["model"], _tool_names(body.get("tools", [])))
+    _check_choice(body.get("tool_choice", {"type": "auto"}), seen.tools)
+    check_anthropic(
+        [tool["input_schema"] for tool in body.get("tools", []) if tool.get("strict")],
+        body.get("output_config", {}).get("format", {}).get("schema"),
+    )
+    _check_server_calls(body["messages"])
     used_ids: set[str] = set()
     open_calls: dict[str, dict] = {}
     for index, message in enumerate(body["messages"]):
@@ -31,12 +43,17 @@ def read_request(body: dict) -> Seen:
         elif role == "user":
             for text in _texts(blocks):
                 seen.add_user_text(text)
+            seen.attachments += _attachments(blocks)
     _results([], open_calls, f"messages.{len(body['messages'])}")
     return seen
 
 
 def _tool_names(tools: list[dict]) -> list[str]:
     for index, tool in enumerate(tools):
+        require(
+            not (tool.get("defer_loading") and tool.get("cache_control")),
+            f"tools.{index}: a deferred tool cannot have cache_control",
+        )
         if tool.get("type", "custom") != "custom":
             continue
         where, schema = f"tools.{index}.custom", tool["input_schema"]
@@ -46,9 +63,31 @@ def _tool_names(tools: list[dict]) -> list[str]:
             f"{where}.input_schema: does not support oneOf, allOf, or anyOf at the top level",
         )
         require(schema.get("type") == "object", f"{where}.input_schema.type: should be 'object'")
-    names = [tool["name"] for tool in tools]
+    names = [tool["name"] for tool in tools if "name" in tool]
     require(len(set(names)) == len(names), "tools: Tool names must be unique.")
     return names
+
+
+def _check_choice(choice: dict, names: list[str]) -> None:
+    kind = choice["type"]
+    require(kind in ("auto", "any", "tool", "none"), "tool_choice.type: Unexpected value")
+    require(names or kind in ("auto", "none"), "tool_choice may only be given with tools")
+    require(kind != "tool" or choice["name"] in names, "tool_choice: Tool not found in tools")
+    require(kind != "none" or len(choice) == 1, "tool_choice.none: Extra inputs are not permitted")
+
+
+def _check_server_calls(messages: list[dict]) -> None:
+    """While one of the server's calls is open, the user may send only results."""
+    waiting: set[str] = set()
+    for message in messages:
+        for block in _blocks(message["content"]):
+            if block["type"] == "server_tool_use":
+                waiting.add(block["id"])
+            waiting.discard(block.get("tool_use_id"))
+            require(
+                not waiting or message["role"] != "user" or block["type"] == "tool_result",
+                f"server tool use {sorted(waiting)} was found without a corresponding result",
+            )
 
 
 def _blocks(content: str | list[dict]) -> list[dict]:
@@ -57,6 +96,16 @@ def _blocks(content: str | list[dict]) -> list[dict]:
 
 def _texts(blocks: list[dict]) -> list[str]:
     return [block["text"] for block in blocks if block["type"] == "text"]
+
+
+def _attachments(blocks: list[dict]) -> list[tuple[str, bytes]]:
+    found = []
+    for block in blocks:
+        if block["type"] in ("image", "document") and "data" in (source := block["source"]):
+            kind, data = source["media_type"], source["data"]
+            require(kind in MEDIA[block["type"], source["type"]], f"Unexpected media_type {kind}")
+            found.append((kind, data.encode() if source["type"] == "text" else decoded(data)))
+    return found
 
 
 def _check_content(blocks: list[dict], where: str) -> None:
@@ -107,8 +156,10 @@ def _results(blocks: list[dict], calls: dict[str, dict], where: str) -> list[Res
         call_id = answer["tool_use_id"]
         call = unanswered.pop(call_id, None)
         require(call, f"{where}: unexpected `tool_use_id` found in `tool_result` blocks: {call_id}")
-        content = "".join(_texts(_blocks(answer.get("content", ""))))
-        results.append(Result(call["name"], call["input"], content, bool(answer.get("is_error"))))
+        parts, failed = _blocks(answer.get("content", "")), bool(answer.get("is_error"))
+        content, attached = "".join(_texts(parts)), _attachments(parts)
+        require(not (failed and attached), f"{where}: content must be text if `is_error` is true")
+        results.append(Result(call["name"], call["input"], content, failed, attached))
     require(
         not unanswered,
         f"{where}: `tool_use` ids were found without `tool_result` blocks immediately after: "

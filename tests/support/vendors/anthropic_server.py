@@ -25,10 +25,7 @@ class AnthropicServer(VendorServer):
     model = "anthropic:claude-sonnet-5-5"
     key = "stand-in-key-for-messages"
     path = "/v1/messages"
-
-    @property
-    def env(self):
-        return {"ANTHROPIC_API_KEY": self.key, "ANTHROPIC_BASE_URL": self.url}
+    variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
 
     def key_in(self, request):
         return request.headers.get("x-api-key") or super().key_in(request)

@@ -8,8 +8,9 @@ import json
 import re
 from itertools import groupby
 
-from tests.support.vendors.rules import Rejected, is_forged, matches, require
+from tests.support.vendors.rules import Rejected, from_data_url, is_forged, matches, require
 from tests.support.vendors.script import Result, Seen
+from tests.support.vendors.strict_rules import check_openai
 
 NAME = r"[a-zA-Z0-9_-]{1,64}"
 FAILURE_FLAG = re.compile(r"\A\[call status: (error|timeout|denied|cancelled|unknown)\]\n")
@@ -23,6 +24,8 @@ def read_request(body: dict) -> Seen:
     for tool in tools:
         _check_tool(tool)
     seen = Seen(body, body["model"], [tool["name"] for tool in tools])
+    _check_choice(body, seen.tools)
+    _check_format(body.get("text", {}).get("format", {}))
     items = body["input"]
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
@@ -41,8 +44,16 @@ def read_request(body: dict) -> Seen:
         elif author == "user":
             for item in run:
                 seen.add_user_text(_text(item["content"]))
+                seen.attachments += _attachments(item["content"])
     _results([], open_calls)
     return seen
+
+
+def _check_format(shape: dict) -> None:
+    if shape.get("type") == "json_schema":
+        require(matches(NAME, shape["name"]), "Invalid 'text.format.name'.")
+        if shape.get("strict"):
+            check_openai(shape["schema"])
 
 
 def _author(item: dict) -> str:
@@ -55,6 +66,18 @@ def _text(content: str | list[dict]) -> str:
     return "".join(part.get("text") or part.get("refusal", "") for part in content)
 
 
+def _attachments(content: str | list[dict]) -> list[tuple[str, bytes]]:
+    found = []
+    for part in [] if isinstance(content, str) else content:
+        if part["type"] == "input_image" and part.get("image_url", "").startswith("data:"):
+            found.append(from_data_url(part["image_url"]))
+            require(found[-1][0].startswith("image/"), "Invalid 'image_url': not an image.")
+        elif part["type"] == "input_file" and "file_data" in part:
+            require(part.get("filename"), "Missing required parameter: 'filename'.")
+            found.append(from_data_url(part["file_data"]))
+    return found
+
+
 def _check_tool(tool: dict) -> None:
     require(matches(NAME, tool["name"]), f"Invalid 'tools.name': expected to match {NAME}.")
     schema, invalid = tool["parameters"], f"Invalid schema for function '{tool['name']}'"
@@ -63,16 +86,31 @@ def _check_tool(tool: dict) -> None:
         and not schema.keys() & {"oneOf", "anyOf", "allOf", "enum", "not"},
         f"{invalid}: must have type 'object' and no oneOf/anyOf/allOf/enum/not at the top level.",
     )
+    if tool.get("strict"):
+        check_openai(schema)
     require("properties" in schema, f"{invalid}: object schema missing properties.")
     for name, inner in schema["properties"].items():
         is_array = isinstance(inner, dict) and inner.get("type") == "array"
         require(not is_array or "items" in inner, f"{invalid}: array '{name}' missing items.")
 
 
+def _check_choice(body: dict, names: list[str]) -> None:
+    require(len(set(names)) == len(names), "Invalid 'tools': a function's name is repeated.")
+    choice = body.get("tool_choice", "auto")
+    require(body.get("tools") or choice in ("auto", "none"), "'tool_choice' needs 'tools'.")
+    if isinstance(choice, str):
+        require(choice in ("auto", "none", "required"), "Invalid value for 'tool_choice'.")
+        return
+    for tool in choice["tools"] if choice["type"] == "allowed_tools" else [choice]:
+        known = tool["type"] != "function" or tool["name"] in names
+        require(known, "Tool choice not found in 'tools' parameter.")
+
+
 def _check_item(item: dict, *, stored: bool) -> None:
     match item.get("type", "message"):
         case "message":
-            require(_text(item["content"]), "Invalid 'input.content': empty message.")
+            filled = _text(item["content"]) or _attachments(item["content"])
+            require(filled, "Invalid 'input.content': empty message.")
         case "reasoning":
             sealed, name = item.get("encrypted_content"), item.get("id", "")
             require(
@@ -110,6 +148,7 @@ def _results(outputs: list[dict], calls: dict[str, dict]) -> list[Result]:
         call = unanswered.pop(output["call_id"], None)
         require(call, f"No tool call found for function call output {output['call_id']}.")
         content, flags = FAILURE_FLAG.subn("", _text(output["output"]))
-        results.append(Result(call["name"], json.loads(call["arguments"]), content, flags > 0))
+        arguments, attached = json.loads(call["arguments"]), _attachments(output["output"])
+        results.append(Result(call["name"], arguments, content, flags > 0, attached))
     require(not unanswered, f"No tool output found for function call {', '.join(unanswered)}.")
     return results

@@ -14,10 +14,8 @@ class ResponsesServer(VendorServer):
     model = "openai:gpt-6.1-sol"
     key = "stand-in-key-for-responses"
     path = "/v1/responses"
-
-    @property
-    def env(self):
-        return {"OPENAI_API_KEY": self.key, "OPENAI_BASE_URL": f"{self.url}/v1"}
+    variables = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
+    url_suffix = "/v1"
 
     def read(self, body):
         return read_request(body)
@@ -90,7 +88,7 @@ def _item_events(item: dict) -> Iterator[dict]:
     for piece in pieces(as_text(item.get("arguments", ""))):
         yield {"type": "response.function_call_arguments.delta", "delta": piece, **about}
     for index, part in enumerate(item.get("content", [])):
-        for piece in pieces(part.get("text", "")):
+        for piece in pieces(part.get("text") or part.get("refusal", "")):
             delta = {"content_index": index, "delta": piece, **about}
-            yield {"type": "response.output_text.delta", **delta}
+            yield {"type": f"response.{part['type']}.delta", **delta}
     yield {"type": "response.output_item.done", "item": item}

@@ -1,5 +1,6 @@
-"""What the checks of both APIs share."""
+"""What the checks of the APIs share."""
 
+import base64
 import hashlib
 import re
 
@@ -19,6 +20,19 @@ def require(condition: object, message: str, status: int = 400) -> None:
 
 def matches(pattern: str, value: object) -> bool:
     return isinstance(value, str) and re.fullmatch(pattern, value) is not None
+
+
+def decoded(data: str) -> bytes:
+    try:
+        return base64.b64decode(data, validate=True)
+    except ValueError:
+        raise Rejected("The attachment is not valid base64.") from None
+
+
+def from_data_url(url: str) -> tuple[str, bytes]:
+    match = re.fullmatch(r"data:([^;]+);base64,(.*)", url, re.S)
+    require(match, "Expected a base64-encoded data URL with a MIME type.")
+    return match[1], decoded(match[2])
 
 
 def seal(text: str) -> str:

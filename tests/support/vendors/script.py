@@ -37,6 +37,7 @@ class Result:
     arguments: dict
     content: str
     is_error: bool
+    attachments: list[tuple[str, bytes]] = field(default_factory=list)
 
 
 @dataclass
@@ -45,6 +46,8 @@ class Seen:
     model: str
     tools: list[str]
     user_texts: list[str] = field(default_factory=list)
+    attachments: list[tuple[str, bytes]] = field(default_factory=list)
+    """The media type and bytes of each attachment in user input."""
     turn: int = 0
     """How many replies follow the last user text."""
     results: list[Result] = field(default_factory=list)

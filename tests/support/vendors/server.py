@@ -3,7 +3,7 @@
 import inspect
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Self
 
 from aiohttp import web
@@ -20,16 +20,24 @@ class VendorServer(ABC):
     model: str
     key: str
     path: str
+    variables: tuple[str, str]
+    """Of the key and the base URL."""
+    url_suffix = ""
 
     def __init__(self, respond: Callable) -> None:
         self.respond = respond
         self.requests: list[dict] = []
+        self.headers: list[Mapping[str, str]] = []
         self.rejected: list[str] = []
         self._script_errors: list[Exception] = []
 
     @property
-    @abstractmethod
-    def env(self) -> dict[str, str]: ...
+    def env(self) -> dict[str, str]:
+        return dict(zip(self.variables, (self.key, self.base_url), strict=True))
+
+    @property
+    def base_url(self) -> str:
+        return self.url + self.url_suffix
 
     @abstractmethod
     def read(self, body: dict) -> Seen:
@@ -74,6 +82,7 @@ class VendorServer(ABC):
             body = self.error(rejection.status, str(rejection))
             return web.json_response(body, status=rejection.status)
         self.requests.append(seen.body)
+        self.headers.append(request.headers)
         try:
             answer = self.respond(seen)
             answer = await answer if inspect.isawaitable(answer) else answer

@@ -24,9 +24,9 @@ class Adapter:
 
     async def complete(self, prompt: Prompt) -> Completion:
         body = build_request(prompt)
-        with explained(prompt.model, self._account):
+        with explained(prompt, self._account):
             try:
-                message = await (self._stream(body) if prompt.stream else self._post(body))
+                message = await (self._stream if body.get("stream") else self._post)(body, prompt)
             except APIStatusError as error:
                 status = None if error.response.is_success else error.status_code
                 wait = retry_after(error.response.headers, time.time())
@@ -38,13 +38,21 @@ class Adapter:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _post(self, body: JsonObject) -> JsonObject:
-        return cast(JsonObject, await self._client.post(_PATH, body=body, cast_to=object))
+    async def _post(self, body: JsonObject, prompt: Prompt) -> JsonObject:
+        answer = await self._client.post(
+            _PATH, body=body, cast_to=object, options={"headers": prompt.model.headers}
+        )
+        return cast(JsonObject, answer)
 
-    async def _stream(self, body: JsonObject) -> JsonObject:
-        assembly = Assembly()
+    async def _stream(self, body: JsonObject, prompt: Prompt) -> JsonObject:
+        assembly = Assembly(prompt.on_text)
         async with await self._client.post(
-            _PATH, body=body, cast_to=object, stream=True, stream_cls=AsyncStream[object]
+            _PATH,
+            body=body,
+            cast_to=object,
+            options={"headers": prompt.model.headers},
+            stream=True,
+            stream_cls=AsyncStream[object],
         ) as events:
             async for event in events:
                 assembly.add(cast(JsonObject, event))

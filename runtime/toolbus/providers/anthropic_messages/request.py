@@ -1,98 +1,70 @@
 """A prompt as the body of a Messages request."""
 
-import re
-
+from toolbus.providers.anthropic_messages.messages import build_messages, text_block
 from toolbus.providers.base import Prompt
-from toolbus.providers.history import replayed, sendable
+from toolbus.providers.instructions import with_output_schema
+from toolbus.providers.offer import own_tools, vendor_tools
+from toolbus.providers.options import with_options
 from toolbus.providers.schemas import lower_schema
+from toolbus.providers.strict.dialects import anthropic_strict_together
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import ToolDefinition
-from toolbus.wire.transcript import Bundle, CallOutput, Entry, Reply, UserMessage
 
 # The API requires a limit. This one leaves room to think, and fits an unstreamed request's time.
 DEFAULT_MAX_TOKENS = 16_384
 
-_VALID_ID = re.compile(r"[A-Za-z0-9_-]+")
-_CACHED = {"cache_control": {"type": "ephemeral"}}
-
 
 def build_request(prompt: Prompt) -> JsonObject:
+    ours = own_tools(prompt)
+    output, strict = anthropic_strict_together(
+        prompt.output_schema, [tool.input_schema if prompt.strict else None for tool in ours]
+    )
+    tools = [*map(_tool, ours, strict), *vendor_tools(prompt)]
+    system = [text_block(prompt.prefix.instructions)] if prompt.prefix.instructions.strip() else []
     body: JsonObject = {
         "model": prompt.model_name,
         "max_tokens": prompt.max_output_tokens or DEFAULT_MAX_TOKENS,
         "stream": prompt.stream,
-        **_CACHED,
+        "cache_control": {"type": "ephemeral"},
     }
-    if prompt.prefix.tools:
-        body["tools"] = [_tool(tool) for tool in prompt.prefix.tools]
-    if prompt.prefix.instructions.strip():
-        body["system"] = [_text(prompt.prefix.instructions)]
-    # The mark at the top follows one conversation. This one lets all of them share the prefix.
-    if shared := body.get("system") or body.get("tools"):
-        shared[-1].update(_CACHED)
-    return body | {"messages": _messages(prompt)}
+    if output:
+        body["output_config"] = {"format": {"type": "json_schema", "schema": output}}
+    elif prompt.output_schema is not None:
+        # The API's structured output has no lenient form.
+        system.append(text_block(with_output_schema("", prompt.output_schema)))
+    if tools:
+        body["tools"] = tools
+        if (choice := _choice(prompt)) != {"type": "auto"}:
+            body["tool_choice"] = choice
+    if system:
+        body["system"] = system
+    body = with_options(body | {"messages": build_messages(prompt)}, prompt.model.options)
+    # The mark at the top follows one conversation. This one lets all of them share the prefix,
+    # and is a copy because a short lifetime may not come before a long one.
+    shared = [part for part in (*tools, *system) if not part.get("defer_loading")]
+    if shared and "cache_control" in body:
+        shared[-1].setdefault("cache_control", body["cache_control"])
+    return body
 
 
-def _tool(tool: ToolDefinition) -> JsonObject:
-    return {
-        "name": portable_name(tool.name),
-        "description": tool.description,
-        "input_schema": lower_schema(tool.input_schema),
-    }
+def _tool(tool: ToolDefinition, strict_schema: JsonObject | None) -> JsonObject:
+    named = {"name": portable_name(tool.name), "description": tool.description}
+    if strict_schema:
+        return named | {"input_schema": strict_schema, "strict": True}
+    return named | {"input_schema": lower_schema(tool.input_schema)}
 
 
-def _messages(prompt: Prompt) -> list[JsonObject]:
-    messages: list[JsonObject] = []
-    for entry in sendable(prompt, _VALID_ID):
-        role = "assistant" if isinstance(entry, Reply) else "user"
-        blocks = _blocks(entry)
-        if messages and messages[-1]["role"] == role:
-            messages[-1]["content"] += blocks
-        elif blocks:
-            messages.append({"role": role, "content": blocks})
-    return messages
-
-
-def _blocks(entry: Entry) -> list[JsonObject]:
-    match entry:
-        case UserMessage():
-            return [_text(entry.text)]
-        case Bundle():
-            return [_result(result) for result in entry.results]
-        case Reply():
-            return _accepted(replayed(entry, "tool_use", "id") if entry.raw else _rebuilt(entry))
-
-
-def _text(text: str) -> JsonObject:
-    return {"type": "text", "text": text}
-
-
-def _result(result: CallOutput) -> JsonObject:
-    block: JsonObject = {
-        "type": "tool_result",
-        "tool_use_id": result.call,
-        "content": result.content,
-    }
-    return block if result.status == "ok" else block | {"is_error": True}
-
-
-def _rebuilt(reply: Reply) -> list[JsonObject]:
-    return [_text(reply.text)] + [
-        {"type": "tool_use", "id": call.provider_id, "name": call.name, "input": call.arguments}
-        for call in reply.calls
-    ]
-
-
-def _accepted(blocks: list[JsonObject]) -> list[JsonObject]:
-    """The API gives, but will not take back, empty text, or a reply with no answer at its end."""
-    kept = [block for block in blocks if block["type"] != "text" or block["text"]]
-    while kept and _says_nothing(kept[-1]):
-        kept.pop()
-    return kept
-
-
-def _says_nothing(block: JsonObject) -> bool:
-    if block["type"] == "text":
-        return not block["text"].strip()
-    return block["type"] in ("thinking", "redacted_thinking")
+def _choice(prompt: Prompt) -> JsonObject:
+    """A subset has no form here, and leaving tools out would void the cache and the thinking."""
+    choice: JsonObject
+    match prompt.tool_choice.mode, prompt.tool_choice.among:
+        case ("none", _) | (_, ()):
+            return {"type": "none"}
+        case "required", (name,):
+            choice = {"type": "tool", "name": portable_name(name)}
+        case "required", _:
+            choice = {"type": "any"}
+        case _:
+            choice = {"type": "auto"}
+    return choice if prompt.parallel_calls else choice | {"disable_parallel_tool_use": True}

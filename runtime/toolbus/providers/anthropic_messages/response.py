@@ -4,10 +4,11 @@ from toolbus.providers.base import Completion
 from toolbus.providers.failures import Failure, unusable_stop
 from toolbus.providers.replies import make_reply, read_call
 from toolbus.wire.base import JsonObject
+from toolbus.wire.models import ModelSpec
 from toolbus.wire.transcript import Stop, Usage
 
 
-def read_response(message: JsonObject, model: str) -> Completion:
+def read_response(message: JsonObject, model: ModelSpec) -> Completion:
     stop = _stop(message["stop_reason"])
     blocks, calls = [], []
     for block in message["content"]:
@@ -19,9 +20,12 @@ def read_response(message: JsonObject, model: str) -> Completion:
             calls.append(call)
             block = block | {"input": call.arguments}
         blocks.append(block)
-    text = "".join(block["text"] for block in blocks if block["type"] == "text")
-    reply = make_reply(model, blocks, text, calls)
+    reply = make_reply(model, blocks, text_of(blocks), calls)
     return Completion(reply, stop, _usage(message.get("usage") or {}))
+
+
+def text_of(blocks: list[JsonObject]) -> str:
+    return "".join(block["text"] for block in blocks if block["type"] == "text")
 
 
 def _stop(reason: str | None) -> Stop:

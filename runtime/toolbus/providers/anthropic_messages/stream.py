@@ -1,9 +1,12 @@
 """A stream's events, put together as the message that a plain request would have returned."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
+from toolbus.providers.anthropic_messages.response import text_of
 from toolbus.providers.failures import ended_early
 from toolbus.providers.replies import read_arguments
+from toolbus.providers.text_feed import TextFeed
 from toolbus.wire.base import JsonObject
 
 _APPENDED_FIELD = {
@@ -17,7 +20,8 @@ _APPENDED_FIELD = {
 class Assembly:
     """The SDK's own accumulator would turn cut-off arguments into a plausible object."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        self._feed = TextFeed(on_text)
         self._message: JsonObject = {}
         self._usage: JsonObject = {}
         self._blocks: list[_Block] = []
@@ -32,8 +36,17 @@ class Assembly:
             case "content_block_start":
                 self._blocks.append(_Block(event["content_block"]))
                 self._by_index[event.get("index")] = self._blocks[-1]
+                if self._blocks[-1].is_text:
+                    self._feed.add(event["content_block"].get("text") or "")
             case "content_block_delta":
-                self._by_index[event.get("index")].add(event["delta"])
+                block = self._by_index[event.get("index")]
+                block.add(event["delta"])
+                if block.is_text and event["delta"]["type"] == "text_delta":
+                    self._feed.add(event["delta"]["text"])
+            case "content_block_stop" if event.get("incomplete"):
+                # A plain reply leaves such a block out. Text stays, as it has been shown.
+                if not (block := self._by_index[event.get("index")]).is_text:
+                    self._blocks.remove(block)
             case "message_delta":
                 self._count(event.get("usage"))
                 self._message = self._message | event["delta"]
@@ -44,6 +57,7 @@ class Assembly:
         if not self._complete:
             raise ended_early()
         content = [block.finish() for block in self._blocks]
+        self._feed.catch_up(text_of(content))
         return self._message | {"content": content, "usage": self._usage}
 
     def _count(self, usage: JsonObject | None) -> None:
@@ -53,7 +67,8 @@ class Assembly:
 
 class _Block:
     def __init__(self, start: JsonObject) -> None:
-        self._start = start
+        self._start = dict(start)
+        self.is_text: bool = start["type"] == "text"
         self._pieces: defaultdict[str, list[str]] = defaultdict(list)
         self._citations: list[JsonObject] = []
 
@@ -62,6 +77,8 @@ class _Block:
             self._pieces[field].append(delta[field])
         elif delta["type"] == "citations_delta":
             self._citations.append(delta["citation"])
+        elif delta["type"] == "compaction_delta":
+            self._start |= {field: value for field, value in delta.items() if field != "type"}
 
     def finish(self) -> JsonObject:
         block: JsonObject = self._start | {

@@ -1,5 +1,7 @@
 """What an error of the Responses API means."""
 
+import re
+
 from toolbus.providers.failures import Failure, Reason, describe, reason_of_status
 from toolbus.wire.base import JsonObject
 
@@ -15,6 +17,11 @@ _BY_CODE: dict[str, Reason] = {
     "slow_down": "overloaded",
 }
 
+# Servers that copy the API have no common code for it.
+_OVERFLOW = re.compile(
+    r"exceed.{0,30} context|maximum (context|prompt) length|prompt (is )?too long"
+)
+
 
 def read_error(status: int | None, error: object, retry_after: float | None = None) -> Failure:
     """`status` is None for an error inside a stream or a failed response."""
@@ -23,7 +30,10 @@ def read_error(status: int | None, error: object, retry_after: float | None = No
     reason = _BY_CODE.get(str(error.get("code"))) or _BY_CODE.get(str(error.get("type")))
     if reason is None:
         reason = "bad_request" if not status and _is_final(error) else reason_of_status(status)
-    return Failure(reason, describe(status, error.get("message") or error), retry_after=retry_after)
+    message = str(error.get("message") or error)
+    if reason == "bad_request" and _OVERFLOW.search(message):
+        reason = "context_overflow"
+    return Failure(reason, describe(status, message), retry_after=retry_after)
 
 
 def is_policy_block(error: JsonObject) -> bool:

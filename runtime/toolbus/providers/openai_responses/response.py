@@ -5,12 +5,15 @@ from toolbus.providers.failures import Failure, unusable_stop
 from toolbus.providers.openai_responses.errors import is_policy_block, read_error
 from toolbus.providers.replies import json_text, make_reply, read_call
 from toolbus.wire.base import JsonObject
+from toolbus.wire.models import ModelSpec
 from toolbus.wire.transcript import ModelCall, Stop, Usage
+
+BETWEEN_MESSAGES = "\n\n"
 
 _TEXT_FIELD = {"output_text": "text", "refusal": "refusal"}
 
 
-def read_response(response: JsonObject, model: str) -> Completion:
+def read_response(response: JsonObject, model: ModelSpec) -> Completion:
     stop = _stop(response)
     output = response.get("output") or []
     items, calls = [], []
@@ -23,9 +26,13 @@ def read_response(response: JsonObject, model: str) -> Completion:
     messages = [item.get("content") or [] for item in items if item["type"] == "message"]
     if any(part["type"] == "refusal" for parts in messages for part in parts):
         stop = "refused"
-    text = "\n\n".join(filter(None, map(_text, messages)))
-    reply = make_reply(model, items, text, calls)
+    reply = make_reply(model, items, text_of(items), calls)
     return Completion(reply, stop, _usage(response.get("usage") or {}))
+
+
+def text_of(items: list[JsonObject]) -> str:
+    texts = (_text(item.get("content") or []) for item in items if item["type"] == "message")
+    return BETWEEN_MESSAGES.join(filter(None, texts))
 
 
 def _call(item: JsonObject, *, interrupted: bool) -> ModelCall:

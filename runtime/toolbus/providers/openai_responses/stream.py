@@ -1,19 +1,32 @@
 """A stream's events, put together as the response that a plain request would have returned."""
 
+from collections.abc import Callable
+
 from toolbus.providers.failures import ended_early
 from toolbus.providers.openai_responses.errors import read_error
+from toolbus.providers.openai_responses.response import BETWEEN_MESSAGES, text_of
+from toolbus.providers.text_feed import TextFeed
 from toolbus.wire.base import JsonObject
 
 
 class Assembly:
-    def __init__(self) -> None:
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        self._feed = TextFeed(on_text)
+        self._in_message = False
         self._items: list[JsonObject] = []
         self._response: JsonObject | None = None
 
     def add(self, event: JsonObject) -> None:
         match event["type"]:
+            case "response.output_text.delta" | "response.refusal.delta" if event["delta"]:
+                apart = self._feed.started and not self._in_message
+                self._feed.add(BETWEEN_MESSAGES + event["delta"] if apart else event["delta"])
+                self._in_message = True
             case "response.output_item.done":
                 self._items.append(event["item"])
+                if event["item"]["type"] == "message":
+                    self._feed.catch_up(text_of(self._items))
+                    self._in_message = False
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._response = event["response"]
             case "error":
@@ -24,4 +37,5 @@ class Assembly:
             raise ended_early()
         # Reasoning is to be replayed from its own event. An item cut short may have had none.
         rest = (self._response.get("output") or [])[len(self._items) :]
+        self._feed.catch_up(text_of(self._items + rest))
         return self._response | {"output": self._items + rest}

@@ -51,7 +51,7 @@ class Outbox:
             self._send_events(run, events[:half])
             self._send_events(run, events[half:])
         else:
-            self.track(self._bus.send(self._deployment.partition(EVENTS, run), run, value))
+            self.track(self._deployment.send_events(EVENTS, run, value))
 
     def track(self, ack: asyncio.Future[None]) -> None:
         self._pending.append((ack, None))

@@ -1,0 +1,27 @@
+"""Which tools the model may, or must, call at one turn."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from toolbus.wire.agents import AgentSpec
+from toolbus.wire.models import ToolChoice
+from toolbus.wire.transcript import Entry, Prefix, UserMessage
+
+
+def choice_at(agent: AgentSpec, prefix: Prefix, transcript: Sequence[Entry]) -> ToolChoice:
+    """A call is forced only in answer to the user. Forced at every turn, a run could not end."""
+    wanted, last = agent.tool_choice, transcript[-1]
+    if wanted.mode == "required" and (not isinstance(last, UserMessage) or last.correction):
+        return ToolChoice()
+    if wanted.among is None:
+        return wanted
+    among = tuple(
+        tool.name
+        for tool in prefix.tools
+        if any(fnmatchcase(tool.name, pattern) for pattern in wanted.among)
+    )
+    return ToolChoice(mode=wanted.mode, among=among)
+
+
+def is_possible(choice: ToolChoice, prefix: Prefix) -> bool:
+    return choice.among != () and (choice.mode != "required" or bool(prefix.tools))

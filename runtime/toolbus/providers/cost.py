@@ -1,0 +1,66 @@
+"""What a model call cost."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from toolbus.providers.registry import importing, seller_of
+from toolbus.wire.models import ModelSpec, Price
+from toolbus.wire.transcript import Usage
+
+Tariff = Callable[[Usage], float | None]
+"""US dollars for a call's usage."""
+
+
+async def find_tariff(model: ModelSpec) -> Tariff | None:
+    """None if no price is known."""
+    if model.price:
+        return partial(_at, model.price)
+    if seller := seller_of(model, os.environ):
+        # The price list takes a second to load, and Kafka's heartbeats share this loop.
+        return await asyncio.to_thread(_listed, model.name.partition(":")[2], *seller)
+    return None
+
+
+def _at(price: Price, usage: Usage) -> float:
+    fresh = max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
+    charges = (
+        (fresh, price.input),
+        (usage.cache_read_tokens, price.cache_read),
+        (usage.cache_write_tokens, price.cache_write),
+        (usage.output_tokens, price.output),
+    )
+    return sum(tokens * (price.input if rate is None else rate) for tokens, rate in charges) / 1e6
+
+
+def _listed(model: str, url: str, vendor: str) -> Tariff | None:
+    with importing:
+        import genai_prices
+        from genai_prices.data_snapshot import get_snapshot
+
+        prices = get_snapshot()
+    # A known host sets its own prices. Any other is taken for a gateway to the API's vendor.
+    with suppress(LookupError):
+        vendor = prices.find_provider(None, None, url).id
+    try:
+        prices.find_provider_model(model, None, vendor, None)
+    except LookupError:
+        return None
+
+    def cost(usage: Usage) -> float | None:
+        cached = usage.cache_read_tokens + usage.cache_write_tokens
+        try:
+            counts = genai_prices.Usage(
+                input_tokens=max(usage.input_tokens, cached),
+                output_tokens=usage.output_tokens,
+                cache_read_tokens=usage.cache_read_tokens,
+                cache_write_tokens=usage.cache_write_tokens,
+            )
+            return float(genai_prices.calc_price(counts, model, provider_id=vendor).total_price)
+        except ValueError:
+            # Counts that make no sense are not worth losing a paid reply.
+            return None
+
+    return cost

@@ -1,0 +1,84 @@
+"""A finished chat completion as a completion."""
+
+from toolbus.providers.base import Completion
+from toolbus.providers.failures import Failure, unusable_stop
+from toolbus.providers.openai_chat.errors import read_error
+from toolbus.providers.replies import json_text, make_reply, read_call
+from toolbus.wire.base import JsonObject
+from toolbus.wire.models import ModelSpec
+from toolbus.wire.transcript import ModelCall, Stop, Usage
+
+
+def read_response(response: JsonObject, model: ModelSpec) -> Completion:
+    # A gateway has sent its 200 before it learns that the model failed.
+    if error := response.get("error") or response["choices"][0].get("error"):
+        raise read_error(None, error)
+    choice = response["choices"][0]
+    stop = _stop(choice.get("finish_reason"))
+    message = choice["message"] | {"role": "assistant"}
+    given = message.get("tool_calls") or []
+    if (legacy := message.pop("function_call", None)) and not given:
+        given = [{"function": legacy}]
+    read = [_call(call, cut_off=stop != "done" and call is given[-1]) for call in given]
+    if read:
+        message["tool_calls"] = [replayable for replayable, _ in read]
+    reply = make_reply(model, message, text_of(message), [call for _, call in read])
+    stop = "refused" if message.get("refusal") else stop
+    return Completion(reply, stop, _usage(response.get("usage") or {}))
+
+
+def text_of(message: JsonObject) -> str:
+    """The answer in a message or a delta. Content in parts may hold thinking as well."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if part.get("type") == "text")
+    return "".join([content, message.get("refusal") or ""])
+
+
+def _call(given: JsonObject, *, cut_off: bool) -> tuple[JsonObject, ModelCall]:
+    """The call in a form that can be sent back, and as it is read."""
+    if custom := given.get("custom"):
+        text = {"input": custom.get("input") or ""}
+        call = read_call(given.get("id"), custom.get("name"), text, cut_off=cut_off)
+        return given | {"type": "custom"}, call
+    function = given.get("function") or {}
+    spelling = function.get("arguments")
+    call = read_call(given.get("id"), function.get("name"), spelling, cut_off=cut_off)
+    if not (call.arguments and isinstance(spelling, str)):
+        spelling = json_text(call.arguments)
+    return given | {"type": "function", "function": function | {"arguments": spelling}}, call
+
+
+def _stop(reason: object) -> Stop:
+    match reason:
+        case "stop" | "tool_calls" | "function_call":
+            return "done"
+        case None | "" | "eos" | "eos_token" | "end_turn" | "stop_sequence" | "tool_use":
+            return "done"
+        case "length" | "max_tokens":
+            return "truncated"
+        case "content_filter" | "refusal" | "sensitive":
+            return "refused"
+        case "model_length" | "model_context_window_exceeded":
+            raise Failure("context_overflow", "the reply filled the model's context")
+        case "insufficient_system_resource":
+            raise Failure("overloaded", "the server ran out of resources during the reply")
+        case "error" | "abort" | "network_error":
+            raise Failure("provider_error", f"the server gave up on the reply ({reason})")
+    raise unusable_stop(reason)
+
+
+def _usage(usage: JsonObject) -> Usage:
+    read, written = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    cache = usage.get("prompt_tokens_details") or {}
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    # xAI and Gemini leave reasoning out of completion_tokens, but not out of the total.
+    unlisted = max((usage.get("total_tokens") or 0) - read - written, 0)
+    cached = usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens") or 0
+    return Usage(
+        input_tokens=read,
+        output_tokens=written + unlisted,
+        cache_read_tokens=cache.get("cached_tokens") or cached,
+        cache_write_tokens=cache.get("cache_write_tokens") or 0,
+        reasoning_tokens=reasoning or usage.get("reasoning_tokens") or unlisted,
+    )

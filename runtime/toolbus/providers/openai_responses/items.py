@@ -1,0 +1,82 @@
+"""A transcript as the `input` of a request."""
+
+import re
+from collections.abc import Sequence
+
+from toolbus.providers.attachments import as_text, data_url
+from toolbus.providers.base import Prompt
+from toolbus.providers.history import replayed, sendable, status_flag
+from toolbus.providers.replies import json_text
+from toolbus.wire.base import JsonObject
+from toolbus.wire.transcript import Attachment, Bundle, CallOutput, Entry, Reply, UserMessage
+
+_VALID_ID = re.compile(r"\S{1,64}")
+
+
+def build_input(prompt: Prompt) -> list[JsonObject]:
+    return [item for entry in sendable(prompt, _VALID_ID) for item in _items(entry)]
+
+
+def _items(entry: Entry) -> list[JsonObject]:
+    match entry:
+        case UserMessage():
+            return [{"role": "user", "content": _content(entry.text, entry.attachments)}]
+        case Bundle():
+            return [_result(result) for result in entry.results]
+        case Reply() if entry.raw:
+            return _accepted(replayed(entry, "function_call", "call_id"))
+        case Reply():
+            return _rebuilt(entry)
+
+
+def _result(result: CallOutput) -> JsonObject:
+    output = _content(status_flag(result) + result.content, result.attachments)
+    return {"type": "function_call_output", "call_id": result.call, "output": output}
+
+
+def _content(text: str, attachments: Sequence[Attachment]) -> str | list[JsonObject]:
+    if not attachments:
+        return text
+    return [{"type": "input_text", "text": text}, *map(_attachment, attachments)]
+
+
+def _attachment(attachment: Attachment) -> JsonObject:
+    if attachment.is_image:
+        return {"type": "input_image", "image_url": data_url(attachment), "detail": "auto"}
+    if attachment.media_type == "text/plain":
+        return {"type": "input_text", "text": as_text(attachment)}
+    # The API tells a file's type by its name too.
+    name = (attachment.name or "document").removesuffix(".pdf") + ".pdf"
+    return {"type": "input_file", "filename": name, "file_data": data_url(attachment)}
+
+
+def _rebuilt(reply: Reply) -> list[JsonObject]:
+    said = [{"role": "assistant", "content": reply.text}] if reply.text.strip() else []
+    return said + [
+        {
+            "type": "function_call",
+            "call_id": call.provider_id,
+            "name": call.name,
+            "arguments": json_text(call.arguments),
+        }
+        for call in reply.calls
+    ]
+
+
+def _accepted(items: list[JsonObject]) -> list[JsonObject]:
+    kept = [item for item in items if not _is_hollow(item)]
+    # Reasoning is refused without the item that it led to.
+    while kept and kept[-1]["type"] == "reasoning":
+        kept.pop()
+    return kept
+
+
+def _is_hollow(item: JsonObject) -> bool:
+    parts = item.get("content") or ()
+    match item["type"]:
+        case "message":
+            return all(part["type"] == "output_text" and not part["text"] for part in parts)
+        case "reasoning":
+            # With only an id, the API looks for a stored item, and nothing is stored.
+            return not parts and not item.get("encrypted_content")
+    return False

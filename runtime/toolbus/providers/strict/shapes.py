@@ -1,0 +1,103 @@
+"""A schema as a list of plain alternatives, each of one type."""
+
+from typing import Any
+
+from toolbus.providers.schemas import resolve
+from toolbus.wire.base import JsonObject
+
+_COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf")
+_MAX_SHAPES = 256
+_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+class Unfit(Exception):
+    """Strict mode cannot express the schema."""
+
+
+def shapes(node: Any, root: JsonObject) -> list[JsonObject]:
+    """No shape has a reference or combinator at its top. One without `type` allows anything."""
+    return [typed for shape in _expand(node, root, frozenset()) for typed in _by_type(shape)]
+
+
+def admits_null(node: Any, root: JsonObject) -> bool:
+    return any(shape.get("type", "null") == "null" for shape in shapes(node, root))
+
+
+def _expand(node: Any, root: JsonObject, entered: frozenset[str]) -> list[JsonObject]:
+    if isinstance(node, bool):
+        return [{}] if node else []
+    if not isinstance(node, dict):
+        raise Unfit
+    factors = [_expand(part, root, entered) for part in node.get("allOf", ())]
+    if (reference := node.get("$ref")) is not None:
+        if reference in entered:
+            raise Unfit
+        target = root if reference == "#" else resolve(reference, root)
+        factors.append(_expand(target, root, entered | {reference}))
+    for word in ("anyOf", "oneOf"):
+        if word in node:
+            factors.append([each for part in node[word] for each in _expand(part, root, entered)])
+    found = [{word: value for word, value in node.items() if word not in _COMBINATORS}]
+    for factor in factors:
+        if len(found) * len(factor) > _MAX_SHAPES:
+            raise Unfit
+        found = [_both(first, second) for first in found for second in factor]
+    return found
+
+
+def _both(first: JsonObject, second: JsonObject) -> JsonObject:
+    """Where the two set the same bound, the first stands, which can only allow more."""
+    merged = second | first
+    for word in first.keys() & second.keys():
+        one, other = first[word], second[word]
+        match word:
+            case "type":
+                merged[word] = _common_types(_listed(one), _listed(other))
+            case "required":
+                merged[word] = list(dict.fromkeys([*one, *other]))
+            case "items":
+                merged[word] = _all_of(one, other)
+            case "properties":
+                shared = {name: _all_of(one[name], other[name]) for name in one if name in other}
+                merged[word] = other | one | shared
+    return merged
+
+
+def _all_of(one: Any, other: Any) -> Any:
+    return one if one == other else {"allOf": [one, other]}
+
+
+def _listed(types: str | list[str]) -> list[str]:
+    return [types] if isinstance(types, str) else types
+
+
+def _common_types(one: list[str], other: list[str]) -> list[str]:
+    return [
+        kind
+        for kind in dict.fromkeys([*one, *other])
+        if _within(kind, one) and _within(kind, other)
+    ]
+
+
+def _within(kind: str, types: list[str]) -> bool:
+    return kind in types or (kind == "integer" and "number" in types)
+
+
+def _by_type(shape: JsonObject) -> list[JsonObject]:
+    values = [shape["const"]] if "const" in shape else shape.get("enum")
+    if values is None:
+        if "type" in shape:
+            return [shape | {"type": kind} for kind in _listed(shape["type"])]
+        return [shape | {"type": "object"} if "properties" in shape else shape]
+    rest = {word: value for word, value in shape.items() if word != "const"}
+    kinds = _listed(shape.get("type") or list(dict.fromkeys(_TYPES[type(v)] for v in values)))
+    groups = {kind: [v for v in values if _within(_TYPES[type(v)], [kind])] for kind in kinds}
+    return [rest | {"type": kind, "enum": group} for kind, group in groups.items() if group]
