@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from toolbus.agent import Agent, Model
     from toolbus.client import Client, RunHandle
-    from toolbus.errors import BusUnavailable, ConfigError, NotFound, ToolbusError
+    from toolbus.errors import Blocked, BusUnavailable, ConfigError, NotFound, ToolbusError
     from toolbus.local import Runtime
-    from toolbus.tools import Context, Tool, ToolError, tool
+    from toolbus.tools import Context, Step, Tool, ToolError, Toolkit, tool
     from toolbus.wire.agents import Limits
     from toolbus.wire.attachments import Attachment
     from toolbus.wire.events import Event
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "Attachment",
+    "Blocked",
     "BusUnavailable",
     "Client",
     "ConfigError",
@@ -28,9 +29,11 @@ __all__ = [
     "RunHandle",
     "RunResult",
     "Runtime",
+    "Step",
     "Tool",
     "ToolError",
     "ToolbusError",
+    "Toolkit",
     "tool",
 ]
 
@@ -38,9 +41,9 @@ __all__ = [
 _HOMES = {
     "agent": ("Agent", "Model"),
     "client": ("Client", "RunHandle"),
-    "errors": ("BusUnavailable", "ConfigError", "NotFound", "ToolbusError"),
+    "errors": ("Blocked", "BusUnavailable", "ConfigError", "NotFound", "ToolbusError"),
     "local": ("Runtime",),
-    "tools": ("Context", "Tool", "ToolError", "tool"),
+    "tools": ("Context", "Step", "Tool", "ToolError", "Toolkit", "tool"),
     "wire.agents": ("Limits",),
     "wire.attachments": ("Attachment",),
     "wire.events": ("Event",),

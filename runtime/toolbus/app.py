@@ -14,18 +14,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from toolbus.agent import Agent
+from toolbus.agent import Agent, with_sub_agents
 from toolbus.errors import ConfigError
-from toolbus.tools import Tool
+from toolbus.tools import Tool, Toolkit
 
-Named = TypeVar("Named", Agent, Tool)
+Named = TypeVar("Named", Agent, Tool | Toolkit)
 
 
 @dataclass(frozen=True, slots=True)
 class App:
     name: str
     agents: list[Agent]
-    tools: list[Tool]
+    tools: list[Tool | Toolkit]
     lifespan: Callable[[], Any] | None
 
 
@@ -47,21 +47,29 @@ def load_app(target: str) -> App:
     name = Path(target).stem if is_file else target
     return App(
         name=re.sub(r"[^A-Za-z0-9_-]", "-", name).strip("-_")[:64] or "app",
-        agents=distinct(Agent, [item for item in found if isinstance(item, Agent)]),
-        tools=distinct(Tool, [item for item in found if isinstance(item, Tool)]),
+        agents=distinct_agents(item for item in found if isinstance(item, Agent)),
+        tools=distinct_tools(item for item in found if isinstance(item, Tool | Toolkit)),
         lifespan=getattr(module, "lifespan", None),
     )
 
 
-def distinct(kind: type[Named], items: Iterable[Named]) -> list[Named]:
+def distinct_agents(agents: Iterable[Agent]) -> list[Agent]:
+    return _distinct(with_sub_agents(agents), (Agent,), "Pass Agent objects.")
+
+
+def distinct_tools(tools: Iterable[Tool | Toolkit]) -> list[Tool | Toolkit]:
+    return _distinct(tools, (Tool, Toolkit), "Decorate it with @tool.")
+
+
+def _distinct(items: Iterable[Named], kinds: tuple[type, ...], hint: str) -> list[Named]:
     """One of each, however often it is listed. Two with one name are a mistake."""
     by_name: dict[str, Named] = {}
+    kind = kinds[0].__name__
     for item in items:
-        if not isinstance(item, kind):
-            hint = "Decorate it with @tool." if kind is Tool else "Pass Agent objects."
-            raise ConfigError(f"{item!r} is no {kind.__name__}. {hint}")
+        if not isinstance(item, kinds):
+            raise ConfigError(f"{item!r} is no {kind}. {hint}")
         if by_name.setdefault(item.name, item) is not item:
-            raise ConfigError(f"Two {kind.__name__.lower()}s are named {item.name!r}. Rename one.")
+            raise ConfigError(f"Two {kind.lower()}s are named {item.name!r}. Rename one.")
     return list(by_name.values())
 
 

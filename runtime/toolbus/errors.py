@@ -15,3 +15,7 @@ class BusUnavailable(ToolbusError):
 
 class NotFound(ToolbusError, LookupError):
     """No such agent, tool, run or open approval."""
+
+
+class Blocked(Exception):
+    """Raise it in a guard to block the value. The model or the caller reads the message."""

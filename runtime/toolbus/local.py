@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any
 
-from toolbus.agent import Agent, scripted_models, spec_of, tool_objects
-from toolbus.app import distinct
+from toolbus.agent import Agent, code_of, spec_of, tool_objects
+from toolbus.app import distinct_agents, distinct_tools
+from toolbus.blobs import open_blobs
 from toolbus.bus import Bus, is_embedded, open_bus
 from toolbus.catalog import AgentCatalog, ToolCatalog, create_deployment, publish_agents
 from toolbus.client import Client
 from toolbus.services.aggregator import aggregator
-from toolbus.services.executor import executor
+from toolbus.services.executor import executor, topic_of
 from toolbus.services.model_worker import model_worker
 from toolbus.services.role import until_ready
-from toolbus.tools import Tool
+from toolbus.tools import Tool, Toolkit
 from toolbus.wire.topics import DEFAULT_PARTITIONS
 
 DRAIN_SECONDS = 5.0
@@ -30,23 +32,26 @@ class Runtime:
         namespace: Prefixes every topic and group.
         lifespan: An async function that yields once. Tools get its value as `Context.resources`.
         service: The name under which the tools are announced.
+        blobs: A folder or a bucket's URL, for results that are too large for a model.
     """
 
     def __init__(
         self,
         agents: Iterable[Agent] = (),
-        tools: Iterable[Tool] = (),
+        tools: Iterable[Tool | Toolkit] = (),
         *,
         bus: str = "memory://",
         namespace: str = "toolbus",
         lifespan: Callable[[], Any] | None = None,
         service: str = "runtime",
+        blobs: str | Path | None = None,
     ) -> None:
         self._embedded = is_embedded(bus)
-        self._agents = distinct(Agent, agents)
+        self._agents = distinct_agents(agents)
         implied = tool_objects(self._agents) if self._embedded else []
-        self._tools = distinct(Tool, [*tools, *implied])
+        self._tools = distinct_tools([*tools, *implied])
         self._url, self._namespace, self._lifespan = bus, namespace, lifespan
+        self._blobs = open_blobs(blobs, namespace)
         # A file has one owner at a time, whose name must not decide which calls it finds there.
         self._service = "runtime" if self._embedded else service
 
@@ -59,22 +64,25 @@ class Runtime:
             if self._embedded:
                 await self._retire_the_rest(bus)
             # Left in reverse, so the aggregator still answers while the workers drain.
-            roles = [await enter(aggregator(deployment))]
+            roles = [await enter(aggregator(deployment, blobs=self._blobs))]
             if self._tools:
                 serving = executor(
                     deployment,
                     self._tools,
                     service=self._service,
                     lifespan=self._lifespan,
+                    blobs=self._blobs,
                     drain_seconds=DRAIN_SECONDS,
                 )
                 roles.append(await enter(serving))
-            scripts = scripted_models(self._agents)
-            roles.append(
-                await enter(
-                    model_worker(deployment, scripts, drain_seconds=DRAIN_SECONDS, warm_up=False)
-                )
+            working = model_worker(
+                deployment,
+                code_of(self._agents),
+                blobs=self._blobs,
+                drain_seconds=DRAIN_SECONDS,
+                warm_up=False,
             )
+            roles.append(await enter(working))
             for role in roles:
                 await until_ready(role)
             client = Client(self._url, namespace=self._namespace)
@@ -89,6 +97,7 @@ class Runtime:
     async def _retire_the_rest(self, bus: Bus) -> None:
         """No other process can serve what an earlier version of the app left in the file."""
         async with ToolCatalog(bus) as tools, AgentCatalog(bus) as agents:
-            await tools.remove(tools.entries.keys() - {tool.name for tool in self._tools})
+            served = {topic_of(each).name for each in self._tools}
+            await tools.remove([n for n, e in tools.entries.items() if e.route.topic not in served])
             gone = agents.entries.keys() - {agent.name for agent in self._agents}
             await agents.write(dict.fromkeys(gone))

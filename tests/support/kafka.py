@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,7 +26,13 @@ def require_kafka() -> None:
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[LocalKafka]:
-    """One running node that all tests share, so each should use a namespace of its own."""
+    """One running node that all tests share, so each should use a namespace of its own.
+
+    TEST_KAFKA names a broker that is already running, which saves starting one.
+    """
+    if url := os.environ.get("TEST_KAFKA"):
+        yield SimpleNamespace(url=url)
+        return
     require_kafka()
     with LocalKafka(tmp_path_factory.mktemp("kafka")) as cluster:
         yield cluster

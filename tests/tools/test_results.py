@@ -10,6 +10,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from toolbus.tools import render_result
+from toolbus.tools.results import within_limit
 from toolbus.wire.base import MIB
 
 
@@ -90,7 +91,7 @@ def test_value_with_no_form_is_refused(value, message):
 
 
 def test_long_result_is_cut_between_characters():
-    text = render_result("日" * MIB)
+    text = within_limit("日" * MIB)
 
     assert MIB - 3 <= len(text.encode()) <= MIB
     assert "日\n[Cut here. The whole result is 3,145,728 bytes" in text

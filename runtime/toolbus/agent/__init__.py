@@ -1,6 +1,6 @@
 """What a user writes to define an agent."""
 
-from toolbus.agent.agent import Agent, scripted_models, spec_of, tool_objects
+from toolbus.agent.agent import Agent, code_of, spec_of, tool_objects, with_sub_agents
 from toolbus.agent.model import Model
 
-__all__ = ["Agent", "Model", "scripted_models", "spec_of", "tool_objects"]
+__all__ = ["Agent", "Model", "code_of", "spec_of", "tool_objects", "with_sub_agents"]

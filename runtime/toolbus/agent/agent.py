@@ -1,19 +1,22 @@
 """`Agent`: a model, its instructions, and the tools it may call."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
+from toolbus import guards as shipped
 from toolbus.agent.model import Model
 from toolbus.core.draft import size_of
-from toolbus.core.screen import allows, is_pattern
+from toolbus.core.toolset import allows, is_pattern
 from toolbus.errors import ConfigError
 from toolbus.providers import Provider
 from toolbus.tools import Tool
+from toolbus.tools.guarding import Guard, check_guards, name_of
 from toolbus.tools.schema import InputSchema
-from toolbus.wire.agents import AgentSpec, Limits, RunLimits
+from toolbus.wire.agents import AgentSpec, ApprovalRule, Guards, Limits, RunLimits
 from toolbus.wire.base import MIB, JsonObject, describe_problems
 from toolbus.wire.models import ModelSpec, ToolChoice
 
@@ -28,7 +31,7 @@ class Agent:
         model: `provider:name`, such as "anthropic:claude-sonnet-5-5", a `Model`, or a
             `ScriptedModel`.
         instructions: The system prompt.
-        tools: Tool names, glob patterns, or tool objects, which stand for their names.
+        tools: Names, glob patterns, or tools and agents, which stand for their names.
         limits: Where a run is stopped.
         fallbacks: Models to try, in order, when the one before fails.
         stream: Whether the provider streams its reply.
@@ -38,6 +41,15 @@ class Agent:
         parallel_calls: Whether one reply may hold several calls.
         strict: Whether the provider is asked to hold arguments to their schemas.
         output: A pydantic model or a JSON Schema. The run's output is then an object that fits.
+        approval: Tools or patterns whose calls need approval, whatever the tool says. A mapping
+            gives each True, or a function of the arguments.
+        input_guards: Functions that pass, rewrite or block a user's message.
+        argument_guards: Likewise for the arguments of each call.
+        result_guards: Likewise for each result, before the model sees it.
+        output_guards: Likewise for the final answer, which is then not streamed to callers.
+        description: What another agent is told when it has this one as a tool.
+        tool_search: Whether the model searches for its tools, instead of being shown them all.
+        pinned: With `tool_search`, the tools or patterns that it is shown all the same.
     """
 
     def __init__(
@@ -46,7 +58,7 @@ class Agent:
         *,
         model: str | Model | Provider,
         instructions: str = "",
-        tools: Iterable[str | Tool] = (),
+        tools: "Iterable[str | Tool | Agent]" = (),
         limits: Limits | None = None,
         fallbacks: Iterable[str | Model | Provider] = (),
         stream: bool = True,
@@ -55,6 +67,14 @@ class Agent:
         parallel_calls: bool = True,
         strict: bool = False,
         output: type[BaseModel] | JsonObject | None = None,
+        approval: Iterable[str | Tool] | Mapping[Any, bool | Guard] = (),
+        input_guards: Guard | Sequence[Guard] = (),
+        argument_guards: Guard | Sequence[Guard] = (),
+        result_guards: Guard | Sequence[Guard] = (),
+        output_guards: Guard | Sequence[Guard] = (),
+        description: str = "",
+        tool_search: bool = False,
+        pinned: Iterable[str | Tool] = (),
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise ConfigError(
@@ -63,16 +83,24 @@ class Agent:
         if not isinstance(limits, Limits | None):
             raise ConfigError(f"Agent {name!r}: limits must be given as Limits(turns=..., ...).")
         self.name = name
-        self._scripts: dict[str, Provider] = {}
+        self._code: dict[str, Any] = {}
         listed = self._list("tools", tools)
         self._tools = [each for each in listed if isinstance(each, Tool)]
+        self._agents = [each for each in listed if isinstance(each, Agent)]
+        guards = Guards(
+            input=self._named("input_guards", input_guards),
+            arguments=self._named("argument_guards", argument_guards),
+            result=self._named("result_guards", result_guards),
+            output=self._named("output_guards", output_guards),
+        )
         try:
             self._spec = AgentSpec(
                 name=name,
                 model=self._model(model),
                 fallbacks=tuple(map(self._model, self._list("fallbacks", fallbacks))),
                 instructions=instructions,
-                tools=tuple(map(self._tool_name, listed)),
+                tools=tuple(self._tool_name(each) for each in listed if each not in self._agents),
+                agents=tuple(each.name for each in self._agents),
                 limits=RunLimits(**dict(limits or ())),
                 stream=stream,
                 max_output_tokens=max_output_tokens,
@@ -80,20 +108,31 @@ class Agent:
                 parallel_calls=parallel_calls,
                 strict=strict,
                 output_schema=None if output is None else self._output_schema(output),
+                approval=tuple(self._approval(approval)),
+                guards=None if guards == Guards() else guards,
+                description=description,
+                tool_search=tool_search,
+                pinned=tuple(map(self._tool_name, self._list("pinned", pinned))),
             )
         except ValidationError as error:
             raise ConfigError(f"Agent {name!r} is invalid: {describe_problems(error)}.") from None
-        for chosen in self._spec.tool_choice.among or ():
-            if not is_pattern(chosen) and not allows(self._spec, chosen):
-                raise ConfigError(
-                    f"Agent {name!r} has {chosen!r} in tool_choice, but not in tools. Give "
-                    '"auto", "none", "required", one of its tools, or a list of them.'
-                )
+        self._check_listed("tool_choice", self._spec.tool_choice.among or ())
+        self._check_listed("approval", [rule.tools for rule in self._spec.approval])
+        self._check_listed("pinned", self._spec.pinned)
         if size_of(self._spec) > MAX_AGENT_BYTES:
             raise ConfigError(f"Agent {name!r} is larger than 1 MiB. Shorten its instructions.")
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, model={self._spec.model.name!r})"
+
+    def _check_listed(self, option: str, names: Iterable[str]) -> None:
+        spec = self._spec
+        for name in names:
+            if not (is_pattern(name) or allows(spec, name) or name in spec.agents):
+                raise ConfigError(
+                    f"Agent {self.name!r} has {name!r} in {option}, but not in tools. "
+                    "Correct the name, or add it there."
+                )
 
     def _list(self, option: str, items: Iterable[Any]) -> list[Any]:
         if isinstance(items, str) or not isinstance(items, Iterable):
@@ -101,7 +140,7 @@ class Agent:
         return list(items)
 
     def _tool_name(self, tool: object) -> str:
-        if isinstance(tool, Tool):
+        if isinstance(tool, Tool | Agent):
             return tool.name
         if isinstance(tool, str) and tool:
             return tool
@@ -115,9 +154,31 @@ class Agent:
             return model._spec
         if isinstance(model, str) or not hasattr(model, "complete"):
             return Model(str(model))._spec
-        place = f"/{len(self._scripts)}" if self._scripts else ""
-        self._scripts[name := f"scripted:{self.name}{place}"] = model
-        return ModelSpec(name=name)
+        return ModelSpec(name=self._keep(f"scripted:{self.name}", model))
+
+    def _keep(self, name: str, code: object) -> str:
+        """Returns the name by which a model worker finds it."""
+        names = (name if number == 1 else f"{name}/{number}" for number in count(1))
+        return next(each for each in names if self._code.setdefault(each, code) is code)
+
+    def _named(self, option: str, functions: object) -> tuple[str, ...]:
+        return tuple(
+            f"{shipped.__name__}.{each.__name__}"
+            if getattr(each, "__module__", None) == shipped.__name__
+            else self._keep(f"{self.name}:{name_of(each)}", each)
+            for each in check_guards(f"Agent {self.name!r}: {option}", functions)
+        )
+
+    def _approval(self, given: Iterable[Any]) -> Iterator[ApprovalRule]:
+        rules = (
+            given
+            if isinstance(given, Mapping)
+            else dict.fromkeys(self._list("approval", given), True)
+        )
+        for tool, rule in rules.items():
+            if rule is not False:
+                when = None if rule is True else self._named("approval", [rule])[0]
+                yield ApprovalRule(tools=self._tool_name(tool), when=when)
 
     def _choice(self, choice: str | Tool | Iterable[str | Tool]) -> ToolChoice:
         if choice in ("auto", "none", "required"):
@@ -143,8 +204,15 @@ def spec_of(agent: Agent) -> AgentSpec:
     return agent._spec
 
 
-def scripted_models(agents: Iterable[Agent]) -> dict[str, Provider]:
-    return {name: model for agent in agents for name, model in agent._scripts.items()}
+def code_of(agents: Iterable[Agent]) -> dict[str, Any]:
+    return {name: code for agent in agents for name, code in agent._code.items()}
+
+
+def with_sub_agents(agents: Iterable[Agent]) -> Iterator[Agent]:
+    for agent in agents:
+        yield agent
+        if isinstance(agent, Agent):
+            yield from with_sub_agents(agent._agents)
 
 
 def tool_objects(agents: Iterable[Agent]) -> list[Tool]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from toolbus.bus import Bus
 from toolbus.catalog.table import Table
-from toolbus.core.screen import suggest
+from toolbus.core.toolset import suggest
 from toolbus.errors import NotFound
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import Decoder

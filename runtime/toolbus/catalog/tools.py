@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from toolbus.bus import Bus
 from toolbus.catalog.table import Table
-from toolbus.core.screen import suggest
+from toolbus.core.toolset import suggest
 from toolbus.errors import ConfigError, NotFound
 from toolbus.wire.base import Decoder
 from toolbus.wire.tools import ToolEntry

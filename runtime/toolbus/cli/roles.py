@@ -74,10 +74,10 @@ def model_worker(
 
     scripts = {}
     if app:
-        from toolbus.agent import scripted_models
+        from toolbus.agent import code_of
         from toolbus.app import load_app
 
-        scripts = scripted_models(load_app(app).agents)
+        scripts = code_of(load_app(app).agents)
     serve(
         "Model worker",
         lambda deployment: model_worker(

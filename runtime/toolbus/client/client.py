@@ -13,14 +13,14 @@ from toolbus.catalog import AgentCatalog, Deployment, find_deployment
 from toolbus.client.feed import Feed
 from toolbus.client.handle import RunHandle
 from toolbus.client.history import events_in, run_history, unfolded_message
-from toolbus.client.messages import check_call_id, check_run_id, new_message
+from toolbus.client.messages import check_call_id, check_conversation, check_run_id, new_message
 from toolbus.core.view import RunView
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
 from toolbus.wire.attachments import Attachment
 from toolbus.wire.base import describe_problems
 from toolbus.wire.events import Event
-from toolbus.wire.ids import run_id, run_of
-from toolbus.wire.inbox import Cancel, Decision, Message
+from toolbus.wire.ids import key_of_conversation, run_id, run_of
+from toolbus.wire.inbox import Cancel, Decision, Delete, Message
 from toolbus.wire.reports import RunResult
 from toolbus.wire.text import encodable
 from toolbus.wire.topics import DELTAS, EVENTS
@@ -159,11 +159,17 @@ class Client:
             )
         except ValidationError as error:
             raise ConfigError(f"Invalid decision: {describe_problems(error)}.") from None
-        statuses = {each.id: each.status for each in (await self.get(run_of(call))).calls}
-        if statuses.get(call) != "awaiting_approval":
-            state = f"its status is {statuses[call]}" if call in statuses else "its run has none"
+        view = await self._view(run_of(call))
+        if call not in view.approvals:
+            known = view.calls.get(call)
+            state = f"its status is {known.status}" if known else "there is no such call"
             raise NotFound(f"Call {call} does not await approval: {state}.")
         await acknowledged([(await self._open()).post(decision)])
+
+    async def delete(self, conversation: str) -> None:
+        """Cancel a conversation's runs, and erase its history and its blobs."""
+        key = key_of_conversation(check_conversation(conversation))
+        await acknowledged([(await self._open()).post(Delete(id=key))])
 
     async def events(self, *, group: str) -> AsyncIterator[Event]:
         """Every run's events, from where the group last stopped, or else from the oldest kept.

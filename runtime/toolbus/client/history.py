@@ -6,7 +6,8 @@ from contextlib import suppress
 from toolbus.bus import Delivery, Span, read_spans
 from toolbus.catalog import Deployment
 from toolbus.wire.base import Decoder, NewerFormat, Unreadable
-from toolbus.wire.events import Event, EventBatch, RunSubmitted
+from toolbus.wire.events import ConversationDeleted, Event, EventBatch, RunSubmitted
+from toolbus.wire.ids import conversation_key
 from toolbus.wire.inbox import Message
 from toolbus.wire.topics import AGGREGATOR_GROUP, EVENTS, INBOX
 
@@ -38,7 +39,7 @@ async def run_history(deployment: Deployment, run: str) -> list[Event]:
     def take(record: Delivery) -> None:
         nonlocal oldest_read
         oldest_read = min(oldest_read, record.at)
-        if record.key == run:
+        if record.key in (run, conversation_key(run)):
             found.extend(events_in(record))
 
     def submitted_at() -> float:
@@ -51,6 +52,8 @@ async def run_history(deployment: Deployment, run: str) -> list[Event]:
         end, window = span.start, window * 4
     # An id can be used again once its conversation has expired; only the latest use counts.
     since = submitted_at()
+    if any(isinstance(event, ConversationDeleted) and event.at >= since for event in found):
+        return []
     by_number = {event.seq: event for event in found if event.seq and event.at >= since}
     return [by_number[number] for number in sorted(by_number)]
 

@@ -1,6 +1,7 @@
 """Checks what a caller submits, and makes the run's first record of it."""
 
 import hashlib
+import json
 import re
 import secrets
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from pydantic_core import from_json, to_json
 from toolbus.errors import ConfigError, NotFound
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.attachments import MAX_ATTACHMENTS, Attachment
-from toolbus.wire.base import KIB, MIB, JsonObject
+from toolbus.wire.base import KIB, MIB, JsonObject, tenant_of
 from toolbus.wire.ids import RUN_PATTERN, WORK_PATTERN, run_id
 from toolbus.wire.inbox import Message
 from toolbus.wire.text import MAX_JSON_DEPTH, encodable, too_deep
@@ -31,18 +32,26 @@ def new_message(
     repin: bool,
 ) -> Message:
     key = secrets.token_hex(16) if id is None else _name("id", id)
+    values = _context(context or {})
+    if (tenant := tenant_of(values)) is not None:
+        # Or one tenant could get at another's run by submitting its key.
+        key = json.dumps([tenant, key])
     if conversation is None:
         conversation = hashlib.sha256(key.encode()).hexdigest()[:32]
-    conversation = _name("conversation", conversation)
+    conversation = check_conversation(conversation)
     return Message(
         id=run_id(conversation, key),
         conversation=conversation,
         agent=agent,
         input=_input(input, attachments),
         attachments=tuple(attachments),
-        context=_context(context or {}),
+        context=values,
         repin=repin,
     )
+
+
+def check_conversation(name: str) -> str:
+    return _name("conversation", name)
 
 
 def _name(what: str, value: str) -> str:

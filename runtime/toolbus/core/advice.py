@@ -1,5 +1,8 @@
 """What a model is told when a call has no ordinary result: what happened, and what to try."""
 
+from collections.abc import Sequence
+
+from toolbus.wire.reports import CallReport
 from toolbus.wire.text import shorten
 
 EMPTY_RESULT = "(no output)"
@@ -42,3 +45,26 @@ def denied(by: str, reason: str) -> str:
 
 def approval_expired(wait: float) -> str:
     return f"Nobody approved this call within {wait:g} s."
+
+
+REPEATS_UNKNOWN = "The same call was made before, and nobody knows whether it took effect."
+LOOP_WARNING = (
+    "Not run: you have made this same call in two earlier turns. Use the result that you have, "
+    "change the arguments, or answer the user. Making it once more stops the run."
+)
+LOOP_STOP = "Not run: the same call came a fourth time, so the run was stopped."
+AGENT_MAY_HAVE_ACTED = "What the agent had already done stays done."
+
+
+def already_done(calls: Sequence[CallReport]) -> str:
+    """For a call or a run that failed after it had made writes."""
+    writes = [
+        f"{call.tool} ({call.status})"
+        for call in calls
+        if call.effect != "read" and call.status in ("ok", "unknown")
+    ]
+    listed = shorten(", ".join(writes), 1000)
+    return f" It had already made these calls, so do not repeat them: {listed}." if writes else ""
+
+
+STEP_DID_NOT_FIT = "Stopped: what the call holds does not fit into the conversation. Keep less."

@@ -1,8 +1,9 @@
 """Claims on tool calls, and the calls that wait for a person first."""
 
-from toolbus.core import advice, calls
+from toolbus.core import advice, calls, delegation
+from toolbus.core.closing import abandon, fingerprint_of
 from toolbus.core.draft import Draft
-from toolbus.core.state import Call
+from toolbus.core.state import Call, policy_of
 from toolbus.wire.events import ApprovalDecided, ApprovalRequested
 from toolbus.wire.inbox import Claim, Decision
 
@@ -13,33 +14,34 @@ def on_claim(draft: Draft, call: Call, claim: Claim) -> None:
         return
     if claim.policy:
         calls.adopt_stricter(call, claim.policy)
-    if call.in_doubt and not calls.policy_of(call).repeatable:
+    if call.in_doubt and not policy_of(call).repeatable:
         # The retry reached a release of the tool that is no longer idempotent.
-        calls.abandon(draft, call, "error", advice.EXECUTOR_LOST)
+        abandon(draft, call, "executor_lost", advice.EXECUTOR_LOST)
         draft.answer(claim, "refused")
-    elif calls.policy_of(call).approval and not call.approved:
-        _park(draft, call)
+    elif not call.approved and (policy_of(call).approval or _repeats_a_doubt(draft, call)):
+        park(draft, call)
         draft.answer(claim, "parked")
     else:
         calls.start(draft, call, claim)
         draft.answer(claim, "granted")
 
 
-def _park(draft: Draft, call: Call) -> None:
+def _repeats_a_doubt(draft: Draft, call: Call) -> bool:
+    doubted = draft.conversation.doubted
+    return bool(doubted) and fingerprint_of(call) in doubted
+
+
+def park(draft: Draft, call: Call) -> None:
     call.enter("parked", draft.now + draft.run.message.agent.limits.approval_wait)
-    draft.emit(
-        ApprovalRequested,
-        call=call.id,
-        tool=call.plan.tool,
-        arguments=call.arguments,
-        expires_at=call.due,
-    )
+    call.note = advice.REPEATS_UNKNOWN if _repeats_a_doubt(draft, call) else None
+    draft.emit(ApprovalRequested, **dict(call.approval))
 
 
 def on_decision(draft: Draft, call: Call, decision: Decision) -> None:
     if call.phase != "parked":
         return
     call.approved, call.decided_by = decision.approve, decision.by
+    call.decision_reason = decision.reason or None
     draft.emit(
         ApprovalDecided,
         call=call.id,
@@ -47,22 +49,27 @@ def on_decision(draft: Draft, call: Call, decision: Decision) -> None:
         by=decision.by,
         reason=decision.reason,
     )
-    if decision.approve:
+    if decision.approve and call.plan.agent:
+        delegation.start(draft, call)
+    elif decision.approve:
         calls.send_again(draft, call)
     else:
         cause = advice.denied(decision.by, decision.reason)
-        calls.abandon(draft, call, "denied", cause, advice.DO_NOT_REPEAT)
+        abandon(draft, call, "denied", cause, advice.DO_NOT_REPEAT)
 
 
 def on_expiry(draft: Draft, call: Call) -> None:
     cause = advice.approval_expired(draft.run.message.agent.limits.approval_wait)
-    calls.abandon(draft, call, "denied", cause, advice.DO_NOT_REPEAT)
+    abandon(draft, call, "approval_expired", cause, advice.DO_NOT_REPEAT)
 
 
 def keep_run_clock(draft: Draft) -> None:
     """A run's duration stands still while any of its calls waits for a person."""
     run = draft.run
-    parked = any(call.phase == "parked" for call in run.calls.values())
+    parked = any(
+        call.phase == "parked" or (call.delegation and call.delegation.waiting)
+        for call in run.calls.values()
+    )
     if parked and run.parked_since is None:
         run.parked_since = draft.now
     elif not parked and run.parked_since is not None:

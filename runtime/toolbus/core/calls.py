@@ -1,53 +1,35 @@
-"""A tool call from its request to its one result."""
+"""A tool call on its way to an executor and back, through leases and retries."""
 
 from toolbus.core import advice
 from toolbus.core.backoff import MAX_LAPSES, retry_delay
-from toolbus.core.commands import SendCall
-from toolbus.core.draft import Draft, size_of
-from toolbus.core.state import Call
-from toolbus.wire.base import JsonObject
-from toolbus.wire.events import CallFinished, CallRequested, CallRetrying, CallStarted, LateResult
+from toolbus.core.closing import ERROR_CHARS, SUMMARY_CHARS, abandon, close, may_have_written
+from toolbus.core.commands import DeleteBlobs, SendCall
+from toolbus.core.draft import Draft
+from toolbus.core.state import Call, policy_of
+from toolbus.wire.events import CallRetrying, CallStarted, LateResult
 from toolbus.wire.ids import run_of
-from toolbus.wire.inbox import Claim, Lease, Plan, Result
-from toolbus.wire.reports import CallReport
+from toolbus.wire.inbox import Claim, Lease, Outcome, Report, Result
+from toolbus.wire.reports import CallFailure
 from toolbus.wire.text import shorten
 from toolbus.wire.tools import ToolPolicy
-from toolbus.wire.transcript import Attachment, CallOutput, CallStatus
-from toolbus.wire.work import ToolCall
+from toolbus.wire.work import Resumption, ToolCall
 
-SUMMARY_CHARS = 200
-ERROR_CHARS = 500
-REMEMBERED_DOUBTS = 100
 # An executor ends a call itself at its timeout. This catches one that renews instead.
 OVERRUN_GRACE = 10.0
 
-
-def policy_of(call: Call) -> ToolPolicy:
-    assert call.plan.policy is not None
-    return call.plan.policy
-
-
-def may_have_written(call: Call) -> bool:
-    return call.in_doubt or _is_writing(call)
-
-
-def _is_writing(call: Call) -> bool:
-    return call.phase == "running" and policy_of(call).effect != "read"
-
-
-def open_call(draft: Draft, id: str, plan: Plan, arguments: JsonObject) -> None:
-    """Note a call that the model worker is publishing, or answer one that it screened out."""
-    run = draft.run
-    call = run.calls[id] = Call(id=id, plan=plan, arguments=arguments, attempt=1)
-    draft.emit(CallRequested, call=id, turn=run.turn, tool=plan.tool, arguments=arguments)
-    if plan.refusal:
-        close(draft, call, "error", plan.refusal)
-    else:
-        call.enter("queued", draft.now + policy_of(call).queue_timeout)
+_REFUSALS: dict[Outcome, CallFailure] = {
+    "error": "tool_error",
+    "invalid": "invalid_arguments",
+    "refused": "check_failed",
+}
 
 
 def publish(draft: Draft, call: Call) -> None:
     assert call.plan.route is not None
+    resumption = None
+    if step := call.step:
+        results = (draft.run.calls[child].output for child in step.children)
+        resumption = Resumption(state=step.state, results=tuple(filter(None, results)))
     record = ToolCall(
         id=call.id,
         attempt=call.attempt,
@@ -57,20 +39,29 @@ def publish(draft: Draft, call: Call) -> None:
         tool=call.plan.tool,
         arguments=call.arguments,
         claim=policy_of(call).needs_claim,
+        folder=draft.conversation.folder if call.plan.offload else None,
+        resumption=resumption,
     )
     draft.commands.append(SendCall(call.plan.route, record))
+
+
+def enqueue(draft: Draft, call: Call) -> None:
+    call.enter("queued", draft.now + policy_of(call).queue_timeout)
+    call.queued_at, call.waited = draft.now, None
 
 
 def send_again(draft: Draft, call: Call) -> None:
     """The new attempt's number voids whatever is still on its way about the old one."""
     call.attempt += 1
-    call.enter("queued", draft.now + policy_of(call).queue_timeout)
+    enqueue(draft, call)
     publish(draft, call)
 
 
 def start(draft: Draft, call: Call, holder: Claim | Lease) -> None:
     call.hold(holder.nonce, holder.worker)
     call.starts += 1
+    elapsed = holder.elapsed if isinstance(holder, Lease) else 0
+    call.waited = max(draft.now - elapsed - call.queued_at, 0)
     draft.emit(CallStarted, call=call.id, attempts=call.starts)
 
 
@@ -102,31 +93,34 @@ def on_lease(draft: Draft, call: Call, lease: Lease) -> None:
         call.renew()
 
 
-def _counts(call: Call, result: Result) -> bool:
-    if call.held_by(result.nonce):
+def counts(call: Call, report: Report, outcome: Outcome) -> bool:
+    if call.held_by(report.nonce):
         return True
+    if call.plan.route is None or (call.step and report.attempt < call.step.first_attempt):
+        return False
     if policy_of(call).needs_claim:
-        return call.awaits(result.attempt) and result.outcome == "invalid"
+        return call.awaits(report.attempt) and outcome in ("invalid", "refused")
     # A read may be running twice. Any success will do, but a stale failure uses up no retry.
-    return result.outcome == "ok" or call.awaits(result.attempt)
+    return (outcome == "ok" and call.phase != "waiting") or call.awaits(report.attempt)
 
 
 def on_result(draft: Draft, call: Call, result: Result) -> None:
-    if not _counts(call, result):
+    if not counts(call, result, result.outcome):
         return
-    if result.outcome != "invalid":
+    if result.outcome not in ("invalid", "refused"):
         call.duration = result.duration
         if not call.held_by(result.nonce):
             call.starts += 1
+            call.waited = max(draft.now - call.queued_at - result.duration, 0)
     match result.outcome:
         case "ok":
-            close(draft, call, "ok", result.content or advice.EMPTY_RESULT, result.attachments)
-        case "error" | "invalid":
+            close(draft, call, "ok", result.content or advice.EMPTY_RESULT, result=result)
+        case "error" | "invalid" | "refused":
             # The tool's own refusal says that this attempt changed nothing.
             call.enter("queued")
-            abandon(draft, call, "error", result.content or advice.EMPTY_ERROR)
+            abandon(draft, call, _REFUSALS[result.outcome], result.content or advice.EMPTY_ERROR)
         case "crashed":
-            _fail(draft, call, "error", advice.crashed(result.content))
+            _fail(draft, call, "crashed", advice.crashed(result.content))
         case "timeout":
             _fail(draft, call, "timeout", advice.ran_too_long(policy_of(call).timeout))
         case "interrupted":
@@ -134,6 +128,9 @@ def on_result(draft: Draft, call: Call, result: Result) -> None:
 
 
 def on_late_result(draft: Draft, result: Result) -> None:
+    if result.folder and result.folder != draft.conversation.folder:
+        # It was stored after its conversation had gone.
+        draft.commands.append(DeleteBlobs(result.folder))
     if result.id in draft.conversation.doubts:
         summary = shorten(result.content, SUMMARY_CHARS)
         draft.notify(
@@ -148,15 +145,15 @@ def on_lapse(draft: Draft, call: Call) -> None:
         _prepare_retry(draft, call, advice.EXECUTOR_LOST, 0)
         send_again(draft, call)
     else:
-        abandon(draft, call, "error", advice.EXECUTOR_LOST, advice.TRY_LATER)
+        abandon(draft, call, "executor_lost", advice.EXECUTOR_LOST, advice.TRY_LATER)
 
 
 def on_queue_timeout(draft: Draft, call: Call) -> None:
     waited = policy_of(call).queue_timeout
-    abandon(draft, call, "timeout", advice.not_picked_up(waited), advice.TRY_LATER)
+    abandon(draft, call, "queue_timeout", advice.not_picked_up(waited), advice.TRY_LATER)
 
 
-def _fail(draft: Draft, call: Call, status: CallStatus, cause: str) -> None:
+def _fail(draft: Draft, call: Call, reason: CallFailure, cause: str) -> None:
     call.failures += 1
     policy = policy_of(call)
     if policy.repeatable and call.failures <= policy.retries:
@@ -164,55 +161,10 @@ def _fail(draft: Draft, call: Call, status: CallStatus, cause: str) -> None:
         _prepare_retry(draft, call, cause, delay)
         call.enter("backoff", draft.now + delay)
     else:
-        abandon(draft, call, status, cause, advice.TRY_OTHERWISE)
+        abandon(draft, call, reason, cause, advice.TRY_OTHERWISE)
 
 
 def _prepare_retry(draft: Draft, call: Call, cause: str, delay: float) -> None:
     call.in_doubt = may_have_written(call)
     error = shorten(cause, ERROR_CHARS)
     draft.emit(CallRetrying, call=call.id, attempts=call.starts, error=error, delay=delay)
-
-
-def abandon(draft: Draft, call: Call, status: CallStatus, cause: str, next_step: str = "") -> None:
-    """Close a call that did not succeed. A write that may have happened is never called failed."""
-    if may_have_written(call):
-        state = draft.conversation
-        state.doubts = (*state.doubts, call.id)[-REMEMBERED_DOUBTS:]
-        close(draft, call, "unknown", f"{cause} {advice.CHECK_FIRST}")
-    else:
-        close(draft, call, status, f"{cause} {next_step}".rstrip())
-
-
-def close(
-    draft: Draft,
-    call: Call,
-    status: CallStatus,
-    content: str,
-    attachments: tuple[Attachment, ...] = (),
-) -> None:
-    run = draft.run
-    output = CallOutput(
-        call=call.id, tool=call.plan.tool, status=status, content=content, attachments=attachments
-    )
-    # Twice a short result covers its copy in the report.
-    size = size_of(output)
-    size += min(size, 6 * ERROR_CHARS)
-    if not draft.has_room(size):
-        run.overflowed = True
-        content, size = advice.DID_NOT_FIT, 0
-        output = output.model_copy(update={"content": content, "attachments": ()})
-    run.size += size
-    call.output = output
-    call.report = CallReport(
-        id=call.id,
-        tool=call.plan.tool,
-        arguments=call.arguments,
-        status=status,
-        summary=shorten(content, SUMMARY_CHARS) if status == "ok" else None,
-        error=None if status == "ok" else shorten(content, ERROR_CHARS),
-        duration=call.duration,
-        attempts=call.starts,
-        decided_by=call.decided_by,
-    )
-    call.enter("queued")
-    draft.emit(CallFinished, report=call.report)

@@ -1,9 +1,10 @@
 """Which tools the model may, or must, call at one turn."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
+from toolbus.core.toolset import matches
 from toolbus.wire.agents import AgentSpec
+from toolbus.wire.built_in import READ_RESULT
 from toolbus.wire.models import ToolChoice
 from toolbus.wire.transcript import Entry, Prefix, UserMessage
 
@@ -15,11 +16,9 @@ def choice_at(agent: AgentSpec, prefix: Prefix, transcript: Sequence[Entry]) -> 
         return ToolChoice()
     if wanted.among is None:
         return wanted
-    among = tuple(
-        tool.name
-        for tool in prefix.tools
-        if any(fnmatchcase(tool.name, pattern) for pattern in wanted.among)
-    )
+    among = tuple(tool.name for tool in prefix.tools if matches(tool.name, wanted.among))
+    if among and wanted.mode == "auto" and READ_RESULT.name in prefix.built_in:
+        among += (READ_RESULT.name,)
     return ToolChoice(mode=wanted.mode, among=among)
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from toolbus.wire.events import Event
-from toolbus.wire.inbox import WorkerAddress
+from toolbus.wire.inbox import Input, WorkerAddress
 from toolbus.wire.tools import Route
-from toolbus.wire.work import ModelRequest, Signal, ToolCall
+from toolbus.wire.work import ModelRequest, ScreenRequest, Signal, ToolCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,4 +20,10 @@ class SendSignal:
     signal: Signal
 
 
-Command = ModelRequest | SendCall | SendSignal | Event
+@dataclass(frozen=True, slots=True)
+class DeleteBlobs:
+    folder: str
+
+
+Command = ModelRequest | ScreenRequest | SendCall | SendSignal | DeleteBlobs | Input | Event
+"""An `Input` is for another conversation's inbox."""

@@ -8,7 +8,7 @@ from toolbus.core.state import Call, Conversation, ModelWork, Run, Work
 from toolbus.wire.base import MIB, Value, encode
 from toolbus.wire.events import Event
 from toolbus.wire.inbox import Claim, Lease
-from toolbus.wire.transcript import Entry
+from toolbus.wire.transcript import Entry, Usage
 from toolbus.wire.work import Signal
 
 # A snapshot, a model request and a run's last event must each fit in one record.
@@ -52,13 +52,20 @@ class Draft:
         return call
 
     def open_calls(self) -> list[Call]:
-        calls = map(self.open_work, list(self.run.calls))
+        """Children come before their parents."""
+        calls = map(self.open_work, sorted(self.run.calls, key=lambda id: -id.count("-")))
         return [call for call in calls if isinstance(call, Call)]
 
     def has_room(self, size: int) -> bool:
         state = self.conversation
         held = sum(run.size for run in (state.run, *state.queue) if run)
         return state.size + held + size <= MAX_CONVERSATION_BYTES
+
+    def spend(self, usage: Usage) -> None:
+        run = self.run
+        run.usage += usage
+        if run.upward:
+            run.upward = replace(run.upward, unreported=run.upward.unreported + usage)
 
     def append(self, entry: Entry) -> None:
         self.conversation.transcript += (entry,)

@@ -1,11 +1,13 @@
 """The aggregator's whole mind: `step(state, record) -> (state, commands)`."""
 
-from toolbus.core import advice, approvals, calls, runs, turns
-from toolbus.core.commands import Command
+from toolbus.core import advice, approvals, calls, delegation, runs, steps, turns
+from toolbus.core.closing import abandon
+from toolbus.core.commands import Command, DeleteBlobs
 from toolbus.core.draft import Draft
 from toolbus.core.state import Call, Conversation, ModelWork
 from toolbus.core.timers import Timer, timers
 from toolbus.wire import inbox
+from toolbus.wire.base import tenant_of
 from toolbus.wire.ids import conversation_key
 
 
@@ -16,16 +18,25 @@ def step(
 
     No state, before or after, means that the conversation does not exist or has expired.
     """
-    draft = Draft(state or Conversation(key=conversation_key(record.id)), at, partition)
+    draft = Draft(state or _new_conversation(record, at), at, partition)
     if isinstance(record, inbox.TimerFired):
         if state is None or Timer(record.id, record.epoch) not in timers(state):
             return state, []
         if state.run is None:
-            return None, []
+            return None, [DeleteBlobs(state.folder)]
+    if isinstance(record, inbox.Delete):
+        runs.delete(draft)
+        return None, draft.commands
     _apply(draft, record)
     _advance(draft)
     exists = state is not None or isinstance(record, inbox.Message)
     return draft.conversation if exists else None, draft.commands
+
+
+def _new_conversation(record: inbox.InboxRecord, at: float) -> Conversation:
+    key = conversation_key(record.id)
+    tenant = tenant_of(record.context) if isinstance(record, inbox.Message) else None
+    return Conversation(key=key, folder=f"{key}-{int(at * 1000)}", tenant=tenant)
 
 
 def _apply(draft: Draft, record: inbox.InboxRecord) -> None:
@@ -69,9 +80,26 @@ def _on_call_record(draft: Draft, call: Call, record: inbox.InboxRecord) -> None
         case inbox.Release() if _frees(call, record):
             call.starts -= call.held_by(record.nonce)
             calls.send_again(draft, call)
-        case inbox.Undeliverable() if call.awaits(record.attempt):
+        case inbox.Undeliverable() if _is_unsent(call, record.attempt):
             cause = advice.undeliverable(record.cause)
-            calls.abandon(draft, call, "error", cause, advice.TRY_LATER)
+            abandon(draft, call, "undeliverable", cause, advice.TRY_LATER)
+        case _:
+            _on_record_of_children(draft, call, record)
+
+
+def _is_unsent(call: Call, attempt: int) -> bool:
+    return call.attempt == attempt and call.phase in ("queued", "screening")
+
+
+def _on_record_of_children(draft: Draft, call: Call, record: inbox.InboxRecord) -> None:
+    match record:
+        case inbox.Step():
+            steps.on_step(draft, call, record)
+        case inbox.Screened():
+            steps.on_screened(draft, call, record)
+        case inbox.ChildReport():
+            delegation.on_report(draft, call, record)
+            turns.stop_if_spent(draft)
 
 
 def _on_model_record(draft: Draft, work: ModelWork, record: inbox.InboxRecord) -> None:
@@ -126,8 +154,12 @@ def _advance(draft: Draft) -> None:
             runs.start_next(draft)
             continue
         approvals.keep_run_clock(draft)
+        if run.stepped:
+            steps.resume_parents(draft)
         if run.calls and all(call.output for call in run.calls.values()):
             runs.bundle(draft)
         if run.calls or run.model:
+            if run.upward:
+                delegation.report_up(draft, run)
             return
         turns.begin(draft)

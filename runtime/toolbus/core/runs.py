@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
-from toolbus.core import advice, calls
+from toolbus.core import advice, delegation
+from toolbus.core.closing import abandon
+from toolbus.core.commands import DeleteBlobs
 from toolbus.core.draft import MAX_CONVERSATION_BYTES, Draft, size_of
 from toolbus.core.lighten import lighten
-from toolbus.core.state import Run
-from toolbus.wire.base import MIB, JsonObject
-from toolbus.wire.events import RunFinished, RunRepeated, RunSubmitted
-from toolbus.wire.inbox import Cancel, Message
+from toolbus.core.state import Run, Upward
+from toolbus.wire.base import MIB, JsonObject, tenant_of
+from toolbus.wire.events import ConversationDeleted, RunFinished, RunRepeated, RunSubmitted
+from toolbus.wire.inbox import Cancel, Delete, Message
 from toolbus.wire.reports import FinalStatus, RunResult
 from toolbus.wire.transcript import Bundle, UserMessage
 
@@ -20,6 +22,7 @@ TOO_LARGE = (
     "Start a new one, and have tools return less."
 )
 _CANCELLED = "The run was cancelled."
+_DELETED = "The conversation was deleted."
 
 
 def on_message(draft: Draft, message: Message) -> None:
@@ -28,7 +31,7 @@ def on_message(draft: Draft, message: Message) -> None:
     if message.id in known or message.id in state.finished:
         draft.notify(RunRepeated, message.id)
         return
-    run = Run(message=message, size=size_of(message))
+    run = Run(message=message, size=size_of(message), upward=Upward() if message.parent else None)
     draft.emit(
         RunSubmitted,
         run,
@@ -36,8 +39,15 @@ def on_message(draft: Draft, message: Message) -> None:
         agent=message.agent.name,
         input=message.input,
         context=message.context,
+        parent=message.parent,
     )
-    if len(state.queue) >= MAX_QUEUED_RUNS:
+    if tenant_of(message.context) != state.tenant:
+        problem = (
+            "The conversation was begun under another tenant. Give the context's `tenant` that it "
+            "began with, or use another conversation."
+        )
+        _conclude(draft, run, "failed", "wrong_tenant", problem)
+    elif len(state.queue) >= MAX_QUEUED_RUNS:
         problem = (
             f"{MAX_QUEUED_RUNS} runs are already waiting in this conversation. "
             "Submit again, with a new id, when they are done."
@@ -87,11 +97,24 @@ def on_cancel(draft: Draft, cancel: Cancel) -> None:
             _conclude(draft, replace(run), "cancelled", "cancelled", _CANCELLED)
 
 
+def delete(draft: Draft) -> None:
+    """End every run. The fold then drops the state."""
+    state = draft.conversation
+    for run in state.queue:
+        _conclude(draft, replace(run), "cancelled", "deleted", _DELETED)
+    if state.run:
+        finish(draft, "cancelled", "deleted", _DELETED)
+    draft.commands += [Delete(id=child) for child in state.children]
+    draft.commands.append(DeleteBlobs(state.folder))
+    draft.notify(ConversationDeleted, state.key)
+
+
 def bundle(draft: Draft) -> None:
     """Move the turn's results into the transcript, together and in call order."""
     run, state = draft.run, draft.conversation
     before = state.size
-    draft.append(Bundle(results=tuple(call.output for call in run.calls.values() if call.output)))
+    results = (call.output for call in run.calls.values() if not call.parent)
+    draft.append(Bundle(results=tuple(filter(None, results))))
     run.size -= state.size - before
     run.reports += tuple(call.report for call in run.calls.values() if call.report)
     run.calls, run.model = {}, None
@@ -110,7 +133,9 @@ def finish(
         draft.stop_holder(run.model)
     for call in draft.open_calls():
         draft.stop_holder(call)
-        calls.abandon(draft, call, "cancelled", advice.run_ended(reason or status))
+        delegation.cancel(draft, call)
+        aftermath = advice.AGENT_MAY_HAVE_ACTED if call.delegation else ""
+        abandon(draft, call, "run_ended", advice.run_ended(reason or status), aftermath)
     if run.calls:
         bundle(draft)
     state.run = None
@@ -140,5 +165,7 @@ def _conclude(
         calls=list(run.reports),
     )
     draft.emit(RunFinished, run, result=result)
+    if run.upward:
+        delegation.report_up(draft, run, result)
     state.finished = (*state.finished, run.id)[-REMEMBERED_RUNS:]
     state.expires_at = draft.now + agent.limits.conversation_idle

@@ -5,10 +5,12 @@ from typing import Literal
 
 from toolbus.wire.base import JsonObject
 from toolbus.wire.inbox import Message, Plan, WorkerAddress
-from toolbus.wire.reports import CallReport
-from toolbus.wire.transcript import CallOutput, Entry, Prefix, Usage
+from toolbus.wire.reports import Approval, CallReport
+from toolbus.wire.tools import ToolPolicy
+from toolbus.wire.transcript import CallOutput, Entry, ModelCall, Prefix, Usage
 
-Phase = Literal["queued", "running", "backoff", "parked"]
+Phase = Literal["queued", "running", "backoff", "parked", "screening", "waiting"]
+"""The last two are for a call whose step is being screened, and one that waits for children."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -58,6 +60,28 @@ class ModelWork(Work):
     """The turn is in, and the worker is publishing its calls."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stepping:
+    """A call's latest step."""
+
+    number: int
+    state: str
+    asked: tuple[ModelCall, ...]
+    """Its calls, until they are screened."""
+    children: tuple[str, ...] = ()
+    first_attempt: int
+    """Reports of attempts before this one are about an earlier step."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Delegation:
+    """The run that a call to an agent started."""
+
+    run: str
+    reports: int = 0
+    waiting: tuple[Approval, ...] = ()
+
+
 @dataclass(slots=True, kw_only=True)
 class Call(Work):
     plan: Plan
@@ -66,10 +90,44 @@ class Call(Work):
     duration: float | None = None
     approved: bool = False
     decided_by: str | None = None
+    decision_reason: str | None = None
+    note: str | None = None
+    """For the approver."""
+    requested_at: float = 0
+    queued_at: float = 0
+    waited: float | None = None
+    parent: str | None = None
+    step: Stepping | None = None
+    delegation: Delegation | None = None
     in_doubt: bool = False
     """An earlier attempt of this idempotent write may have taken effect."""
     output: CallOutput | None = None
     report: CallReport | None = None
+
+    @property
+    def approval(self) -> Approval:
+        """While it is parked."""
+        return Approval(
+            call=self.id,
+            tool=self.plan.tool,
+            arguments=self.arguments,
+            expires_at=self.due or 0,
+            note=self.note,
+        )
+
+
+def policy_of(call: Call) -> ToolPolicy:
+    assert call.plan.policy is not None
+    return call.plan.policy
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Upward:
+    """What a run that another agent started has told it so far."""
+
+    reports: int = 0
+    unreported: Usage = field(default_factory=Usage)
+    waiting: tuple[str, ...] = ()
 
 
 @dataclass(slots=True, kw_only=True)
@@ -85,7 +143,7 @@ class Run:
     """Of the deadline's timer."""
     model: ModelWork | None = None
     calls: dict[str, Call] = field(default_factory=dict)
-    """The current turn's, in call order."""
+    """The current turn's and their children, in the order in which they were made."""
     reports: tuple[CallReport, ...] = ()
     """Of earlier turns."""
     usage: Usage = field(default_factory=Usage)
@@ -93,6 +151,9 @@ class Run:
     """How often the model was told that its structured answer was invalid."""
     overflowed: bool = False
     """A result did not fit into the conversation."""
+    stepped: bool = False
+    """One of its calls has taken a step."""
+    upward: Upward | None = None
 
     @property
     def id(self) -> str:
@@ -102,6 +163,9 @@ class Run:
 @dataclass(slots=True, kw_only=True)
 class Conversation:
     key: str
+    folder: str
+    """Of its blobs. A conversation that takes the name later gets another."""
+    tenant: str | None = None
     transcript: tuple[Entry, ...] = ()
     prefix: Prefix | None = None
     size: int = 0
@@ -116,4 +180,8 @@ class Conversation:
     """Why the provider turned down the end of the transcript, if it did."""
     doubts: tuple[str, ...] = ()
     """The latest calls that were closed as `unknown`, whose results may still come."""
+    doubted: tuple[str, ...] = ()
+    """Their fingerprints. Making such a call again needs approval."""
+    children: tuple[str, ...] = ()
+    """Keys of the latest conversations that it started, to delete them with it."""
     expires_at: float = 0

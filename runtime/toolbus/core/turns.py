@@ -1,36 +1,44 @@
 """A model call from its request to its reply, through retries and fallback models."""
 
+from collections.abc import Sequence
+from itertools import takewhile
+
 from toolbus.core import calls, runs
 from toolbus.core.backoff import MAX_LAPSES, jitter, retry_delay
 from toolbus.core.draft import Draft, size_of
 from toolbus.core.lighten import REJECTIONS, lighten
+from toolbus.core.opening import open_call, room_needed
 from toolbus.core.state import ModelWork
 from toolbus.wire.events import TurnFinished, TurnRetrying, TurnStarted
 from toolbus.wire.ids import call_id, turn_id
 from toolbus.wire.inbox import Claim, Turn, TurnFailed
 from toolbus.wire.text import shorten
-from toolbus.wire.transcript import Bundle, UserMessage
+from toolbus.wire.transcript import Bundle, Entry, UserMessage
 from toolbus.wire.work import ModelRequest
 
-# What a call adds to a snapshot besides its plan, its arguments and its result.
-CALL_OVERHEAD_BYTES = 1000
 MAX_CORRECTIONS = 2
 
 
 def begin(draft: Draft) -> None:
     """Ask the model, unless a limit ends the run here."""
     run = draft.run
-    limits = run.message.agent.limits
     if run.overflowed:
         runs.finish(draft, "stopped", "conversation_too_large", runs.TOO_LARGE)
-    elif run.turn >= limits.turns:
-        stop_at_limit(draft, "turn_limit", "turns", limits.turns)
-    elif limits.tokens and run.usage.input_tokens + run.usage.output_tokens >= limits.tokens:
-        stop_at_limit(draft, "token_limit", "tokens", limits.tokens)
-    else:
+    elif run.turn >= (turns := run.message.agent.limits.turns):
+        stop_at_limit(draft, "turn_limit", "turns", turns)
+    elif not stop_if_spent(draft):
         run.turn += 1
         run.model = ModelWork(id=turn_id(run.id, run.turn))
         send(draft, run.model)
+
+
+def stop_if_spent(draft: Draft) -> bool:
+    limits, used = draft.run.message.agent.limits, draft.run.usage
+    if limits.tokens and used.input_tokens + used.output_tokens >= limits.tokens:
+        stop_at_limit(draft, "token_limit", "tokens", limits.tokens)
+    elif limits.cost and (used.cost or 0) >= limits.cost:
+        stop_at_limit(draft, "cost_limit", "cost", limits.cost)
+    return draft.conversation.run is None
 
 
 def stop_at_limit(draft: Draft, reason: str, limit: str, value: float) -> None:
@@ -55,6 +63,7 @@ def send(draft: Draft, work: ModelWork) -> None:
             turn=draft.run.turn,
             model=work.model,
             prefix=state.prefix,
+            folder=state.folder,
             transcript=state.transcript,
         )
     )
@@ -74,35 +83,45 @@ def on_turn(draft: Draft, work: ModelWork, turn: Turn) -> None:
     if work.replied or not work.held_by(turn.nonce):
         return
     run, state = draft.run, draft.conversation
-    run.usage += turn.usage
-    # Arguments are held once in the call and once in its report.
-    held = sum(
-        2 * size_of(call) + size_of(plan) + CALL_OVERHEAD_BYTES
-        for call, plan in zip(turn.reply.calls, turn.plans, strict=True)
-    )
+    draft.spend(turn.usage)
+    held = room_needed(turn.reply.calls, turn.plans)
     if not draft.has_room(size_of(turn) + held):
         runs.finish(draft, "stopped", "conversation_too_large", runs.TOO_LARGE)
         return
-    draft.emit(
-        TurnFinished, turn=run.turn, text=turn.reply.text, usage=turn.usage, streamed=turn.streamed
-    )
+    text = turn.reply.text if turn.shown is None else turn.shown
+    draft.emit(TurnFinished, turn=run.turn, text=text, usage=turn.usage, streamed=turn.streamed)
+    if turn.guarded:
+        _replace_tail(draft, len(turn.guarded), turn.guarded)
     if turn.prefix and not state.prefix:
         state.prefix = turn.prefix
         state.size += size_of(turn.prefix)
     if turn.stop == "refused" or not turn.plans:
         run.model = None
-        _on_reply_without_calls(draft, turn)
+        _on_reply_without_calls(draft, turn, text)
         return
     draft.append(turn.reply)
     run.size += held
     work.replied = True
     work.renew()
-    for position, (call, plan) in enumerate(zip(turn.reply.calls, turn.plans, strict=True)):
-        calls.open_call(draft, call_id(work.id, work.attempt, position), plan, call.arguments)
+    for position, (asked, plan) in enumerate(zip(turn.reply.calls, turn.plans, strict=True)):
+        open_call(draft, call_id(work.id, work.attempt, position), asked, plan)
+    if turn.halt:
+        runs.finish(draft, "stopped", turn.halt.reason, turn.halt.text)
+    elif not any(plan.route for plan in turn.plans):
+        run.model = None
 
 
-def _on_reply_without_calls(draft: Draft, turn: Turn) -> None:
-    text = turn.reply.text
+def _replace_tail(draft: Draft, count: int, entries: Sequence[Entry]) -> None:
+    state = draft.conversation
+    kept = len(state.transcript) - count
+    state.size += sum(map(size_of, entries)) - sum(map(size_of, state.transcript[kept:]))
+    state.transcript = (*state.transcript[:kept], *entries)
+
+
+def _on_reply_without_calls(draft: Draft, turn: Turn, text: str) -> None:
+    if turn.halt:
+        runs.finish(draft, "stopped", turn.halt.reason, turn.halt.text)
+        return
     if turn.stop == "refused":
         problem = "The model declined to answer. Reword the request, or use another model."
         runs.finish(draft, "failed", "refused", problem, text or None)
@@ -163,6 +182,13 @@ def on_failure(draft: Draft, work: ModelWork, failure: TurnFailed) -> None:
     if work.replied or not (unclaimed or work.held_by(failure.nonce)):
         return
     agent, reason, problem = draft.run.message.agent, failure.reason, shorten(failure.message, 2000)
+    if reason == "input_blocked":
+        # It must not reach a model with the conversation's next message either.
+        tail = reversed(draft.conversation.transcript)
+        _replace_tail(draft, len(list(takewhile(lambda each: each.role == "user", tail))), ())
+        draft.run.model = None
+        runs.finish(draft, "stopped", reason, problem)
+        return
     if not failure.retry:
         work.ruled_out += (work.model,)
     hopeful = [model for model in range(len(agent.models)) if model not in work.ruled_out]

@@ -1,4 +1,4 @@
-"""A run as its events show it, for the client and the command line alike."""
+"""A run as its events show it, for the client, the command line and the gateway alike."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,12 +16,14 @@ class RunView:
     turns: int = 0
     usage: Usage = field(default_factory=Usage)
     calls: dict[str, CallReport] = field(default_factory=dict)
+    approvals: dict[str, events.ApprovalRequested] = field(default_factory=dict)
+    last: events.Event | None = None
 
     def apply(self, event: events.Event) -> None:
         """Take the run's next event. Repeats and notices change nothing."""
         if event.seq <= self.seq:
             return
-        self.seq = event.seq
+        self.seq, self.last = event.seq, event
         match event:
             case events.RunSubmitted():
                 self.submitted = event
@@ -38,37 +40,70 @@ class RunView:
         match event:
             case events.CallRequested():
                 self.calls[event.call] = CallReport(
-                    id=event.call, tool=event.tool, arguments=event.arguments, status="queued"
+                    id=event.call,
+                    tool=event.tool,
+                    arguments=event.arguments,
+                    status="queued",
+                    turn=event.turn,
+                    requested_at=event.at,
+                    parent=event.parent,
                 )
+                self._change(event.parent, status="running")
             case events.CallStarted():
                 self._change(event.call, status="running", attempts=event.attempts)
+            case events.CallDelegated():
+                self._change(event.call, status="running", child_run=event.child_run)
             case events.CallRetrying():
                 self._change(
                     event.call, status="queued", attempts=event.attempts, error=event.error
                 )
             case events.ApprovalRequested():
+                self.approvals[event.call] = event
                 self._change(event.call, status="awaiting_approval")
             case events.ApprovalDecided():
+                self.approvals.pop(event.call, None)
                 self._change(event.call, status="queued", decided_by=event.by)
+            case events.ApprovalClosed():
+                self.approvals.pop(event.call, None)
             case events.CallFinished():
+                self.approvals.pop(event.report.id, None)
                 self.calls[event.report.id] = event.report
 
-    def _change(self, call: str, **changes: Any) -> None:
-        if call in self.calls:
+    def _change(self, call: str | None, **changes: Any) -> None:
+        if call and call in self.calls:
             self.calls[call] = self.calls[call].model_copy(update=changes)
 
     def result(self) -> RunResult | None:
         """None until the run's first or last event has been seen."""
         if self.final or self.submitted is None:
             return self.final
-        calls = list(self.calls.values())
-        waiting = any(call.status == "awaiting_approval" for call in calls)
         return RunResult(
             id=self.submitted.run,
             conversation=self.submitted.conversation,
             agent=self.submitted.agent,
-            status="awaiting_approval" if waiting else "running",
+            status="awaiting_approval" if self.approvals else "running",
             usage=self.usage,
             turns=self.turns,
-            calls=calls,
+            calls=list(self.calls.values()),
         )
+
+    def waiting_on(self) -> list[str]:
+        """In words. Empty once the run has ended."""
+        if self.final:
+            return []
+        waits = [f"approval of {each.tool} ({each.call})" for each in self.approvals.values()]
+        for call in self.calls.values():
+            if call.status == "queued":
+                waits.append(f"an executor to take up or finish {call.tool} ({call.id})")
+            elif call.status == "running":
+                waits.append(f"{call.tool} to finish ({call.child_run or call.id})")
+        match self.last:
+            case _ if waits:
+                return waits
+            case events.TurnStarted(model=model):
+                return [f"{model} to answer"]
+            case events.TurnRetrying(message=message):
+                return [f"another try of the model call, after: {message}"]
+            case events.RunSubmitted():
+                return ["a model worker, or an earlier run of the conversation"]
+        return ["a model worker"]

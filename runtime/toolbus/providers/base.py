@@ -29,6 +29,7 @@ class Prompt:
     strict: bool = False
     output_schema: JsonObject | None = None
     """An object schema that the final text must meet, as JSON. The runtime checks it."""
+    tool_search: bool = False
     on_text: Callable[[str], None] = _ignore
     """Given each piece of a streamed reply's text. Together they make `Reply.text`."""
 

@@ -2,14 +2,19 @@
 
 import json
 from functools import lru_cache
+from typing import NamedTuple
 
+from toolbus.errors import Blocked
 from toolbus.providers import without_filler_nulls
 from toolbus.providers.replies import read_arguments
+from toolbus.services.agent_code import AgentCode
 from toolbus.tools.errors import describe
 from toolbus.tools.schema import InputSchema
+from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
-from toolbus.wire.transcript import ModelCall, Prefix, Reply
+from toolbus.wire.inbox import Ending
+from toolbus.wire.transcript import ModelCall, Prefix, Reply, Stop
 
 
 def without_strict_filler(reply: Reply, prefix: Prefix) -> Reply:
@@ -28,7 +33,31 @@ def _compiled(schema: str) -> InputSchema:
     return InputSchema(json.loads(schema))
 
 
-def structured_answer(text: str, schema: JsonObject) -> tuple[JsonObject | None, str | None]:
+class Verdict(NamedTuple):
+    """As the fields of a `Turn`."""
+
+    shown: str | None = None
+    halt: Ending | None = None
+    output: JsonObject | None = None
+    correction: str | None = None
+
+
+async def judge_answer(text: str, stop: Stop, agent: AgentSpec, code: AgentCode) -> Verdict:
+    verdict = Verdict()
+    if code.output:
+        try:
+            text = await code.guard_answer(text)
+        except Blocked as error:
+            problem = f"A guard blocked the answer: {error}. Ask in another way."
+            return Verdict("", Ending(reason="output_blocked", text=problem))
+        verdict = Verdict(text)
+    if agent.output_schema is None or stop != "done":
+        return verdict
+    output, correction = _structured(text, agent.output_schema)
+    return verdict._replace(output=output, correction=correction)
+
+
+def _structured(text: str, schema: JsonObject) -> tuple[JsonObject | None, str | None]:
     """The answer, or else what to tell the model."""
     value, unreadable = read_arguments(text)
     if unreadable or not text.strip():

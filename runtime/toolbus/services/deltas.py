@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from toolbus.bus import Unsendable
 from toolbus.catalog import Deployment
+from toolbus.tools.secrets import scrub
 from toolbus.wire.base import encode
 from toolbus.wire.events import CallProgress, Event, EventBatch, TextDelta
 from toolbus.wire.ids import run_of
@@ -96,7 +97,7 @@ class ProgressStream(_Stream):
     def add(self, text: str) -> None:
         """From any thread."""
         first = not self._messages
-        self._messages.append((time.time(), encodable(shorten(text, MAX_PROGRESS_CHARS))))
+        self._messages.append((time.time(), encodable(shorten(scrub(text), MAX_PROGRESS_CHARS))))
         if first and not self._closed:
             with suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self._wake)

@@ -1,61 +1,118 @@
-"""The executor: announces its tools, then validates, claims, runs and answers their calls."""
+"""The executor: announces its tools, and serves their calls."""
 
+import asyncio
 import inspect
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 from typing import Any
 
+from toolbus.blobs import Blobs
 from toolbus.bus import check_name
 from toolbus.catalog import Deployment, ToolCatalog
 from toolbus.errors import ConfigError
 from toolbus.services.deltas import ProgressStream
 from toolbus.services.holds import Holds
 from toolbus.services.role import Role
-from toolbus.services.tool_call import serve_call
+from toolbus.services.tool_call import CallServer
 from toolbus.services.work_loop import Lane, Ticket, WorkLoop
-from toolbus.tools import Tool
+from toolbus.tools import Tool, Toolkit
 from toolbus.wire.base import Decoder
 from toolbus.wire.tools import Route, ToolEntry
-from toolbus.wire.topics import INBOX, executor_group, tool_topic
+from toolbus.wire.topics import INBOX, Topic, executor_group, tool_topic, toolkit_topic
 from toolbus.wire.work import ToolCall
 
 log = logging.getLogger(__name__)
 
 
+def topic_of(served: Tool | Toolkit) -> Topic:
+    if isinstance(served, Tool):
+        return tool_topic(served.name, served.partitions)
+    return toolkit_topic(served.name)
+
+
 @asynccontextmanager
 async def executor(
     deployment: Deployment,
-    tools: Sequence[Tool],
+    tools: Sequence[Tool | Toolkit],
     *,
     service: str,
     lifespan: Callable[[], Any] | None = None,
+    blobs: Blobs | None = None,
     drain_seconds: float,
 ) -> AsyncIterator[Role]:
     bus = deployment.bus
     check_name("service name", service)
+    plain = [tool for tool in tools if isinstance(tool, Tool)]
     async with AsyncExitStack() as stack:
         async with ToolCatalog(bus) as catalog:
-            catalog.check_free(service, [tool.name for tool in tools])
+            catalog.check_free(service, [tool.name for tool in plain])
             # A service that cannot start must not put its tools in front of a model.
             resources = await _enter_lifespan(stack, lifespan)
-            entries = await _create_topics(deployment, service, tools)
-            await catalog.announce(service, entries)
+            shelf = _Shelf(deployment, service, await _create_topics(deployment, tools))
+            await catalog.announce(service, [shelf.add(tool, tool) for tool in plain])
+        for kit in tools:
+            if isinstance(kit, Toolkit):
+                await stack.enter_async_context(kit.serve(partial(shelf.restock, kit)))
         holds = await stack.enter_async_context(Holds(deployment))
-        by_topic = {entry.route.topic: tool for entry, tool in zip(entries, tools, strict=True)}
-        lanes = {topic: Lane(tool.concurrency, tool.rate_limit) for topic, tool in by_topic.items()}
+        server = CallServer(resources, blobs)
+        lanes = {
+            topic_of(each).name: Lane(each.concurrency, getattr(each, "rate_limit", None))
+            for each in tools
+        }
 
         async def handle(call: ToolCall, ticket: Ticket) -> None:
-            tool, progress = (
-                by_topic[ticket.record.partition.topic],
-                ProgressStream(deployment, call.id),
-            )
+            tool = shelf.tools.get((ticket.record.partition.topic, call.tool))
+            progress = ProgressStream(deployment, call.id)
             with holds.hold(call, ticket) as hold, closing(progress):
-                await serve_call(tool, call, hold, progress, resources)
+                await server.serve(tool, call, hold, progress)
 
         loop = WorkLoop[ToolCall](bus, executor_group(service), lanes, Decoder(ToolCall), handle)
         stack.push_async_callback(loop.close, drain_seconds)
         yield loop
+
+
+class _Shelf:
+    """The tools that this process serves, by topic and name."""
+
+    def __init__(self, deployment: Deployment, service: str, partitions: dict[str, int]) -> None:
+        self.tools: dict[tuple[str, str], Tool] = {}
+        self._bus, self._service, self._partitions = deployment.bus, service, partitions
+        self._restocking = asyncio.Lock()
+
+    def add(self, tool: Tool, source: Tool | Toolkit) -> ToolEntry:
+        topic = topic_of(source).name
+        self.tools[topic, tool.name] = tool
+        return ToolEntry(
+            owner=self._service,
+            definition=tool.definition,
+            policy=tool.policy,
+            route=Route(topic=topic, partitions=self._partitions[topic]),
+            polling=tool.polling,
+        )
+
+    async def restock(self, kit: Toolkit, tools: Sequence[Tool]) -> None:
+        topic = topic_of(kit).name
+        async with self._restocking, ToolCatalog(self._bus) as catalog:
+            self.tools = {key: tool for key, tool in self.tools.items() if key[0] != topic}
+            taken, entries = {name for _, name in self.tools}, {}
+            for tool in tools:
+                known = catalog.entries.get(tool.name)
+                if tool.name in taken or (known and known.owner != self._service):
+                    log.error("%s leaves out %s: another tool has that name", kit.name, tool.name)
+                else:
+                    entries[tool.name] = self.add(tool, kit)
+                    taken.add(tool.name)
+            await catalog.announce(self._service, list(entries.values()))
+            await catalog.remove(
+                [
+                    name
+                    for name, entry in catalog.entries.items()
+                    if (entry.owner, entry.route.topic) == (self._service, topic)
+                    and name not in entries
+                ]
+            )
 
 
 async def _enter_lifespan(stack: AsyncExitStack, lifespan: Callable[[], Any] | None) -> Any:
@@ -76,10 +133,8 @@ async def _enter_lifespan(stack: AsyncExitStack, lifespan: Callable[[], Any] | N
     return resources
 
 
-async def _create_topics(
-    deployment: Deployment, service: str, tools: Sequence[Tool]
-) -> list[ToolEntry]:
-    topics = [tool_topic(tool.name, tool.partitions) for tool in tools]
+async def _create_topics(deployment: Deployment, tools: Sequence[Tool | Toolkit]) -> dict[str, int]:
+    topics = list(map(topic_of, tools))
     counts = await deployment.bus.create(topics, deployment.partitions[INBOX.name])
     for topic in topics:
         if topic.partitions not in (None, counts[topic.name]):
@@ -89,12 +144,4 @@ async def _create_topics(
                 counts[topic.name],
                 topic.partitions,
             )
-    return [
-        ToolEntry(
-            owner=service,
-            definition=tool.definition,
-            policy=tool.policy,
-            route=Route(topic=topic.name, partitions=counts[topic.name]),
-        )
-        for tool, topic in zip(tools, topics, strict=True)
-    ]
+    return counts

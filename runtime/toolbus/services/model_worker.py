@@ -3,30 +3,33 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, replace
+from typing import Any
 
+from toolbus.blobs import Blobs
 from toolbus.bus import Unsendable
-from toolbus.catalog import Deployment, ToolCatalog
-from toolbus.core import screen
+from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog
 from toolbus.core.choice import choice_at, is_possible
 from toolbus.core.runs import TOO_LARGE
 from toolbus.errors import BusUnavailable
-from toolbus.providers import Prompt, Provider, ProviderError
-from toolbus.services.answers import structured_answer, without_strict_filler
+from toolbus.providers import Prompt, ProviderError
+from toolbus.services.agent_code import AgentCode
+from toolbus.services.answers import Verdict, judge_answer, without_strict_filler
 from toolbus.services.deltas import TextStream
 from toolbus.services.holds import Hold, Holds
 from toolbus.services.models import Models
+from toolbus.services.planning import Planner
 from toolbus.services.role import Role
 from toolbus.services.work_loop import Lane, Ticket, WorkLoop
-from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import Decoder
 from toolbus.wire.ids import call_id
-from toolbus.wire.inbox import Plan, Published, Release, Turn, TurnFailed, Undeliverable
+from toolbus.wire.inbox import Plan, Published, Release, Screened, Turn, TurnFailed, Undeliverable
 from toolbus.wire.text import encodable, shorten
 from toolbus.wire.topics import MODEL_REQUESTS, MODEL_WORKER_GROUP
-from toolbus.wire.transcript import Prefix, Reply
-from toolbus.wire.work import ModelRequest, ToolCall
+from toolbus.wire.transcript import Entry, Prefix, Reply
+from toolbus.wire.work import REQUEST_SHAPE, ModelRequest, ScreenRequest, ToolCall
 
 log = logging.getLogger(__name__)
 
@@ -36,39 +39,46 @@ DEFAULT_CONCURRENCY = 128
 @asynccontextmanager
 async def model_worker(
     deployment: Deployment,
-    scripts: Mapping[str, Provider],
+    code: Mapping[str, Any],
     *,
     concurrency: int = DEFAULT_CONCURRENCY,
+    blobs: Blobs | None = None,
     drain_seconds: float,
     warm_up: bool = True,
 ) -> AsyncIterator[Role]:
+    """`code` holds the scripted models, guards and approval rules that agents name."""
     async with AsyncExitStack() as stack:
-        catalog = await stack.enter_async_context(ToolCatalog(deployment.bus))
+        tools = await stack.enter_async_context(ToolCatalog(deployment.bus))
+        agents = await stack.enter_async_context(AgentCatalog(deployment.bus))
         holds = await stack.enter_async_context(Holds(deployment))
-        models = Models(scripts)
+        models = Models(code)
         stack.push_async_callback(models.close)
         if warm_up:
             await models.warm_up()
-        worker = _ModelWorker(deployment, catalog, holds, models)
+        worker = _ModelWorker(deployment, Planner(tools, agents, blobs), holds, models, code)
         lanes = {MODEL_REQUESTS.name: Lane(concurrency)}
-        loop = WorkLoop[ModelRequest](
-            deployment.bus, MODEL_WORKER_GROUP, lanes, Decoder(ModelRequest), worker.handle
+        loop = WorkLoop[ModelRequest | ScreenRequest](
+            deployment.bus, MODEL_WORKER_GROUP, lanes, Decoder(REQUEST_SHAPE), worker.handle
         )
         stack.push_async_callback(loop.close, drain_seconds)
         yield loop
 
 
+@dataclass(frozen=True, slots=True)
 class _ModelWorker:
-    def __init__(
-        self, deployment: Deployment, catalog: ToolCatalog, holds: Holds, models: Models
-    ) -> None:
-        self._deployment, self._catalog = deployment, catalog
-        self._holds, self._models = holds, models
+    deployment: Deployment
+    planner: Planner
+    holds: Holds
+    models: Models
+    code: Mapping[str, Any]
 
-    async def handle(self, request: ModelRequest, ticket: Ticket) -> None:
-        model = request.agent.models[request.model]
-        with self._holds.hold(request, ticket) as hold:
-            if wait := self._models.wait_for(model):
+    async def handle(self, request: ModelRequest | ScreenRequest, ticket: Ticket) -> None:
+        with self.holds.hold(request, ticket) as hold:
+            if isinstance(request, ScreenRequest):
+                await self._screen_step(request, hold)
+                return
+            model = request.agent.models[request.model]
+            if wait := self.models.wait_for(model):
                 await hold.report(
                     TurnFailed,
                     reason="backing_off",
@@ -87,6 +97,17 @@ class _ModelWorker:
                 raise
             if isinstance(ended, asyncio.Task) and not ended.cancelled():
                 ended.result()
+
+    async def _screen_step(self, request: ScreenRequest, hold: Hold) -> None:
+        """It needs no claim: doing it twice harms nothing."""
+        try:
+            code, calls = AgentCode(request, self.code), request.calls
+            plans = (await self.planner.screen(request.agent, request.prefix)).step(calls)
+            await hold.report(
+                Screened, plans=await self.planner.settle(request, code, calls, plans)
+            )
+        except Exception as error:
+            await hold.report(Undeliverable, cause=encodable(str(_as_provider_error(error))))
 
     async def _take_turn(self, request: ModelRequest, hold: Hold) -> None:
         try:
@@ -108,21 +129,30 @@ class _ModelWorker:
 
     async def _ask(self, request: ModelRequest, hold: Hold) -> tuple[Reply, tuple[Plan, ...]]:
         """Call the model, and return once its turn is in the inbox."""
-        agent, catalog = request.agent, self._catalog
-        prefix = request.prefix or await self._pin(agent)
-        with closing(TextStream(self._deployment, request)) as text:
-            prompt = _prompt(request, prefix, text.add)
-            completion = await self._models.complete(prompt)
+        agent, code = request.agent, AgentCode(request, self.code)
+        prefix = request.prefix or await self.planner.pin(agent)
+        transcript = request.transcript
+        if guarded := await code.guard_tail(transcript):
+            transcript = (*transcript[: -len(guarded)], *guarded)
+        with closing(TextStream(self.deployment, request)) as text:
+            prompt = _prompt(request, prefix, transcript)
+            # Text that has been streamed can no longer be blocked.
+            prompt = prompt if code.output else replace(prompt, on_text=text.add)
+            completion = await self.models.complete(prompt, priced=agent.limits.cost is not None)
         reply, stop = completion.reply, completion.stop
         if agent.strict:
             reply = without_strict_filler(reply, prefix)
-        output = correction = None
-        if agent.output_schema is not None and stop == "done" and not reply.calls:
-            output, correction = structured_answer(reply.text, agent.output_schema)
-        if reply.calls and any(tool.name not in catalog.entries for tool in prefix.tools):
-            # The worker that pinned them may be ahead of this one.
-            await catalog.sync()
-        plans = screen.screen(reply, stop, agent, prefix, prompt.tool_choice, catalog.entries)
+        plans: tuple[Plan, ...] = ()
+        if reply.calls:
+            screen = await self.planner.screen(agent, prefix)
+            cut_off = stop in ("truncated", "refused")
+            screened, halt = screen.turn(
+                reply.calls, transcript, prompt.tool_choice, cut_off=cut_off
+            )
+            plans = await self.planner.settle(request, code, reply.calls, screened)
+            verdict = Verdict(shown="" if code.output else None, halt=halt)
+        else:
+            verdict = await judge_answer(reply.text, stop, agent, code)
         # A call may be claimed as soon as it is published, so its turn must be in first.
         await hold.report(
             Turn,
@@ -132,25 +162,10 @@ class _ModelWorker:
             plans=plans,
             prefix=None if request.prefix else prefix,
             streamed=text.used,
-            output=output,
-            correction=correction,
+            guarded=guarded,
+            **verdict._asdict(),
         )
         return reply, plans
-
-    async def _pin(self, agent: AgentSpec) -> Prefix:
-        catalog = self._catalog
-        if screen.unmatched(agent, catalog.entries):
-            await catalog.sync()
-        for wanted in screen.unmatched(agent, catalog.entries):
-            if not screen.is_pattern(wanted):
-                raise ProviderError(
-                    "unknown_tool",
-                    f"Agent {agent.name!r} lists tool {wanted!r}, which is not in the catalog. "
-                    f"{screen.suggest(wanted, list(catalog.entries))} A tool is in the catalog "
-                    "once an executor has served it.",
-                )
-            log.warning("No tool matches %r, which agent %s lists", wanted, agent.name)
-        return screen.pin(agent, catalog.entries)
 
     async def _publish(self, request: ModelRequest, reply: Reply, plans: tuple[Plan, ...]) -> None:
         sends = {}
@@ -163,20 +178,21 @@ class _ModelWorker:
                     context=request.context,
                     expires_at=time.time() + plan.policy.queue_timeout,
                     tool=plan.tool,
-                    arguments=asked.arguments,
+                    arguments=plan.arguments_or(asked.arguments),
                     claim=plan.policy.needs_claim,
+                    folder=request.folder if plan.offload else None,
                 )
-                sends[call.id] = self._deployment.send_call(plan.route, call)
+                sends[call.id] = self.deployment.send_call(plan.route, call)
         for id, ack in sends.items():
             try:
                 await ack
             except Unsendable as error:
-                await self._deployment.post(Undeliverable(id=id, attempt=1, cause=str(error)))
+                await self.deployment.post(Undeliverable(id=id, attempt=1, cause=str(error)))
 
 
-def _prompt(request: ModelRequest, prefix: Prefix, on_text: Callable[[str], None]) -> Prompt:
+def _prompt(request: ModelRequest, prefix: Prefix, transcript: Sequence[Entry]) -> Prompt:
     agent = request.agent
-    choice = choice_at(agent, prefix, request.transcript)
+    choice = choice_at(agent, prefix, transcript)
     if not is_possible(choice, prefix):
         raise ProviderError(
             "unknown_tool",
@@ -186,14 +202,14 @@ def _prompt(request: ModelRequest, prefix: Prefix, on_text: Callable[[str], None
     return Prompt(
         model=agent.models[request.model],
         prefix=prefix,
-        transcript=request.transcript,
+        transcript=transcript,
         stream=agent.stream,
         max_output_tokens=agent.max_output_tokens,
         tool_choice=choice,
         parallel_calls=agent.parallel_calls,
         strict=agent.strict,
         output_schema=agent.output_schema,
-        on_text=on_text,
+        tool_search=agent.tool_search,
     )
 
 

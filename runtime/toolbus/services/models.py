@@ -41,9 +41,16 @@ class Models:
         self._breakers[key], wait = self._breakers[key].admit(self._clock())
         return wait
 
-    async def complete(self, prompt: Prompt) -> Completion:
+    async def complete(self, prompt: Prompt, *, priced: bool) -> Completion:
         model, key = prompt.model, _breaker_key(prompt.model)
         provider = self._scripts.get(model.name) or await self._provider(model)
+        tariff = await self._tariff(model)
+        if priced and not tariff and model.name not in self._scripts:
+            raise ProviderError(
+                "unpriced_model",
+                f"The run has a cost limit, but no price is known for {model.name}. Give one with "
+                'Model(..., price={"input": ..., "output": ...}), or limit tokens instead.',
+            )
         try:
             completion = await provider.complete(prompt)
         except ProviderError as error:
@@ -55,12 +62,12 @@ class Models:
                 )
             raise
         self._breakers[key] = self._breakers[key].answered()
-        if tariff := await self.tariff(model):
+        if tariff:
             usage = completion.usage.model_copy(update={"cost": tariff(completion.usage)})
             return replace(completion, usage=usage)
         return completion
 
-    async def tariff(self, model: ModelSpec) -> Tariff | None:
+    async def _tariff(self, model: ModelSpec) -> Tariff | None:
         key = (model.name, model.base_url, model.price)
         if key not in self._tariffs:
             self._tariffs[key] = await find_tariff(model)

@@ -6,12 +6,16 @@ from toolbus.tools.context import Context
 from toolbus.tools.decorator import tool
 from toolbus.tools.errors import InvalidArguments, ToolError
 from toolbus.tools.results import render_result
+from toolbus.tools.step import Step
+from toolbus.tools.toolkit import Toolkit
 
 __all__ = [
     "Context",
     "InvalidArguments",
+    "Step",
     "Tool",
     "ToolError",
+    "Toolkit",
     "render_result",
     "take_attachments",
     "tool",

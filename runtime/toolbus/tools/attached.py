@@ -1,5 +1,8 @@
 """The images and documents in what a tool returned."""
 
+import base64
+
+from toolbus.tools.secrets import scrub
 from toolbus.wire.attachments import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, Attachment
 from toolbus.wire.base import MIB
 
@@ -13,13 +16,16 @@ def take_attachments(value: object) -> tuple[object, tuple[Attachment, ...]]:
 
     def label(attachment: Attachment) -> str:
         name = attachment.name or attachment.media_type
+        content = base64.b64decode(attachment.data).decode(errors="replace")
+        if scrub(content) != content:
+            return f"[{name} is left out, because it holds a secret.]"
         size = sum(len(each.data) for each in (*taken, attachment)) * 3 // 4
         if len(taken) == MAX_ATTACHMENTS or size > MAX_ATTACHED_BYTES:
             return (
                 f"[{name} is left out: a result takes {MAX_ATTACHMENTS} attachments, of "
                 f"{MAX_ATTACHED_BYTES // MIB} MiB together. Ask for fewer.]"
             )
-        taken.append(attachment)
+        taken.append(attachment.model_copy(update={"name": attachment.name and scrub(name)}))
         return f"[attachment {len(taken)}: {name}]"
 
     def visit(item: object, levels: int) -> object:

@@ -8,9 +8,10 @@ from copy import deepcopy
 from functools import partial
 from typing import Unpack
 
-from toolbus.errors import ConfigError
+from toolbus.errors import Blocked, ConfigError
 from toolbus.tools.callables import AnyCallable, accepts, is_async, is_generator
 from toolbus.tools.context import Context
+from toolbus.tools.guarding import check_guards, consult, name_of
 from toolbus.tools.options import Options, policy_from, rule_from, settings_from
 from toolbus.tools.running import run
 from toolbus.tools.schema import InputSchema
@@ -52,6 +53,9 @@ class Tool:
         settings = settings_from(options)
         self.policy = policy_from(settings)
         self._rule = rule_from(settings)
+        self._checks = () if settings.check is None else check_guards("check", settings.check)
+        self.result_guards = check_guards("result_guards", settings.result_guards)
+        self.polling, self.offload_above = settings.polling, settings.offload_above
         self._schema = InputSchema(schema)
         self._code = code
         self._blocking = not is_async(code)
@@ -81,6 +85,13 @@ class Tool:
         except (Exception, SystemExit):
             _log.exception("The approval rule of %s failed, so the call needs approval", self.name)
             return True
+
+    async def check(self, arguments: JsonObject, context: Context) -> None:
+        """Raises `Blocked` if the call must not run."""
+        for check in self._checks:
+            verdict = await consult(check, self._defaults() | arguments, context)
+            if verdict is not None and not verdict:
+                raise Blocked(f"{name_of(check)} refused it")
 
     def _bind(self, arguments: JsonObject) -> Callable[[Context], object]:
         return partial(self._code, deepcopy(arguments))

@@ -1,13 +1,14 @@
 """A tool's options, and the policy that follows from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 from pydantic import BaseModel, Field, ValidationError
 
 from toolbus.errors import ConfigError
 from toolbus.tools.callables import accepts, is_async
-from toolbus.wire.base import JsonObject, describe_problems
+from toolbus.tools.guarding import Guard
+from toolbus.wire.base import KIB, MIB, JsonObject, describe_problems
 from toolbus.wire.tools import Effect, ToolPolicy
 
 _RETRIES_IF_REPEATABLE = 2
@@ -22,6 +23,14 @@ class Options(TypedDict, total=False):
     """Whether running one call twice does no more than running it once."""
     approval: bool | ApprovalRule | None
     """Whether a person must approve a call, or a function of its arguments that says so."""
+    check: Guard | None
+    """A function of the arguments and the `Context`, that refuses a call before it runs."""
+    result_guards: Guard | Sequence[Guard]
+    """Functions that pass, rewrite or block a result before it leaves the executor."""
+    polling: bool
+    """Whether a model may make the same call again and again."""
+    offload_above: int
+    """Bytes of a result beyond which it goes to the blob store, if there is one."""
     timeout: float
     """Seconds that one attempt may run."""
     queue_timeout: float
@@ -42,6 +51,10 @@ class Settings(BaseModel, strict=True, extra="forbid", frozen=True, allow_inf_na
     effect: Effect = "write"
     idempotent: bool = False
     approval: object = None
+    check: object = None
+    result_guards: object = ()
+    polling: bool = False
+    offload_above: int = Field(default=32 * KIB, ge=4 * KIB, le=MIB)
     timeout: float = Field(default=60, gt=0)
     queue_timeout: float = Field(default=300, gt=0)
     retries: int | None = Field(default=None, ge=0)

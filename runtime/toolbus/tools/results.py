@@ -30,22 +30,30 @@ def render_result(value: object) -> str:
         raise ValueError(f"The result cannot be shown as text: {error}") from error
     if value is None:
         return "(the tool returned no value)"
-    return _within_limit(encodable(text)) if text.strip() else "(the tool returned blank text)"
+    return encodable(text) if text.strip() else "(the tool returned blank text)"
 
 
 def _as_text(plain: object) -> str:
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
-def _within_limit(text: str) -> str:
+def is_bulky(value: object) -> bool:
+    """Whether rendering it might hold up the event loop."""
+    parts = value.values() if type(value) is dict else ()
+    return any(
+        isinstance(part, dict | list | tuple) and len(part) > 500 for part in (value, *parts)
+    )
+
+
+def within_limit(text: str, limit: int = MAX_RESULT_BYTES) -> str:
     data = text.encode()
-    if len(data) <= MAX_RESULT_BYTES:
+    if len(data) <= limit:
         return text
     note = (
         f"\n[Cut here. The whole result is {len(data):,} bytes, and the limit is "
-        f"{MAX_RESULT_BYTES:,}. Ask for less, with a filter or a smaller range.]"
+        f"{limit:,}. Ask for less, with a filter or a smaller range.]"
     )
-    return data[: MAX_RESULT_BYTES - len(note)].decode(errors="ignore") + note
+    return data[: limit - len(note)].decode(errors="ignore") + note
 
 
 def _plain(value: Any, ancestors: tuple[int, ...]) -> object:

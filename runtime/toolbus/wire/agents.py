@@ -14,6 +14,8 @@ class RunLimits(Value):
     """Model calls in one run, not counting retries."""
     tokens: int | None = Field(default=None, ge=1)
     """Input and output tokens in one run."""
+    cost: float | None = Field(default=None, gt=0)
+    """US dollars for one run."""
     duration: float = Field(default=HOUR, gt=0)
     """Seconds for one run, not counting waits for approval."""
     calls_per_turn: int = Field(default=64, ge=1, le=1000)
@@ -39,6 +41,22 @@ class Limits(RunLimits, extra="forbid"):
             ) from None
 
 
+class ApprovalRule(Value):
+    tools: str
+    """A name or a glob pattern."""
+    when: str | None = None
+    """Names a function of the arguments. None means every call."""
+
+
+class Guards(Value):
+    """Names of functions, which a model worker finds in its APP."""
+
+    input: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    result: tuple[str, ...] = ()
+    output: tuple[str, ...] = ()
+
+
 class AgentSpec(Record):
     kind: Literal["agent"] = "agent"
     name: str
@@ -56,6 +74,15 @@ class AgentSpec(Record):
     parallel_calls: bool = True
     strict: bool = False
     output_schema: JsonObject | None = None
+    approval: tuple[ApprovalRule, ...] = ()
+    guards: Guards | None = None
+    description: str = ""
+    """For an agent that has this one as a tool."""
+    agents: tuple[str, ...] = ()
+    """Other agents that it may call."""
+    tool_search: bool = False
+    pinned: tuple[str, ...] = ()
+    """With `tool_search`, the names and patterns that are shown without a search."""
 
     @property
     def models(self) -> tuple[ModelSpec, ...]:

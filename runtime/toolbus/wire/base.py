@@ -1,5 +1,7 @@
 """How a record becomes bytes, and bytes a record."""
 
+import hashlib
+import json
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -83,3 +85,13 @@ def describe_problems(error: ValidationError) -> str:
         f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")[:300]
         for problem in error.errors()[:5]
     )
+
+
+def fingerprint(tool: str, arguments: JsonObject) -> str:
+    """Equal for calls that ask for the same, whatever the order of their keys."""
+    return hashlib.sha256(json.dumps([tool, arguments], sort_keys=True).encode()).hexdigest()[:24]
+
+
+def tenant_of(context: JsonObject) -> str | None:
+    tenant = context.get("tenant")
+    return tenant if tenant is None or isinstance(tenant, str) else json.dumps(tenant)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from toolbus.wire.base import JsonObject, Record, Value
-from toolbus.wire.reports import CallReport, RunResult
+from toolbus.wire.reports import Approval, CallReport, RunResult
 from toolbus.wire.transcript import Usage
 
 
@@ -23,6 +23,8 @@ class RunSubmitted(EventBase):
     agent: str
     input: str
     context: JsonObject
+    parent: str | None = None
+    """The call of another agent that started it."""
 
 
 class TurnStarted(EventBase):
@@ -57,6 +59,7 @@ class CallRequested(EventBase):
     turn: int
     tool: str
     arguments: JsonObject
+    parent: str | None = None
 
 
 class CallStarted(EventBase):
@@ -75,12 +78,23 @@ class CallRetrying(EventBase):
     delay: float
 
 
-class ApprovalRequested(EventBase):
-    type: Literal["approval_requested"] = "approval_requested"
+class CallDelegated(EventBase):
+    type: Literal["call_delegated"] = "call_delegated"
     call: str
-    tool: str
-    arguments: JsonObject
-    expires_at: float
+    child_run: str
+
+
+class ApprovalRequested(Approval, EventBase):
+    """Also for the calls of an agent that this run has called."""
+
+    type: Literal["approval_requested"] = "approval_requested"
+
+
+class ApprovalClosed(EventBase):
+    """A call of an agent that this run has called waits no longer."""
+
+    type: Literal["approval_closed"] = "approval_closed"
+    call: str
 
 
 class ApprovalDecided(EventBase):
@@ -116,6 +130,12 @@ class RunRepeated(EventBase):
     type: Literal["run_repeated"] = "run_repeated"
 
 
+class ConversationDeleted(EventBase):
+    """A notice, with the conversation's key as its `run`: forget the runs that began before it."""
+
+    type: Literal["conversation_deleted"] = "conversation_deleted"
+
+
 class TextDelta(EventBase):
     """A notice: the next piece of a reply's text."""
 
@@ -143,12 +163,15 @@ Event = (
     | CallRequested
     | CallStarted
     | CallRetrying
+    | CallDelegated
     | ApprovalRequested
+    | ApprovalClosed
     | ApprovalDecided
     | CallFinished
     | RunFinished
     | LateResult
     | RunRepeated
+    | ConversationDeleted
     | TextDelta
     | CallProgress
 )

@@ -4,6 +4,7 @@ conversation key   <20 characters>
 run                <conversation key>-<12 characters>
 turn               <run>-<turn>
 call               <turn>-<attempt>-<position>
+a call's child     <call>-<step>-<position>
 """
 
 import hashlib
@@ -12,6 +13,8 @@ import zlib
 
 RUN_PATTERN = r"[0-9a-f]{20}-[0-9a-f]{12}"
 WORK_PATTERN = r"[0-9a-f]{20}(-[0-9a-f]{12}(-[0-9]{1,9}){0,16})?"
+FOLDER_PATTERN = r"[0-9a-f]{20}-[0-9]{1,16}"
+"""Of a conversation's blobs: its key, and when it began."""
 
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -20,8 +23,12 @@ def _digest(text: str, length: int) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
+def key_of_conversation(name: str) -> str:
+    return _digest(name, 20)
+
+
 def run_id(conversation: str, idempotency_key: str) -> str:
-    key = _digest(conversation, 20)
+    key = key_of_conversation(conversation)
     return f"{key}-{_digest(key + idempotency_key, 12)}"
 
 

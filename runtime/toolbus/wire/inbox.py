@@ -6,9 +6,10 @@ from pydantic import Field, model_validator
 
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject, Record, Value
-from toolbus.wire.ids import RUN_PATTERN, WORK_PATTERN
-from toolbus.wire.tools import Route, ToolPolicy
-from toolbus.wire.transcript import Attachment, Prefix, Reply, Stop, Usage
+from toolbus.wire.ids import FOLDER_PATTERN, RUN_PATTERN, WORK_PATTERN
+from toolbus.wire.reports import Approval, Refusal
+from toolbus.wire.tools import Route, ToolDefinition, ToolPolicy
+from toolbus.wire.transcript import Attachment, Entry, ModelCall, Prefix, Reply, Stop, Usage
 
 
 class Input(Record):
@@ -30,10 +31,19 @@ class Message(Input):
     """Take the agent's instructions and tools afresh."""
     resumes: str | None = None
     """A failed run to take up from its last turn, instead of adding input."""
+    parent: str | None = None
+    """The call of another agent, whose result this run's ending is."""
+    depth: int = 0
 
 
 class Cancel(Input):
     kind: Literal["cancel"] = "cancel"
+
+
+class Delete(Input):
+    """Ends a conversation's runs, and forgets it."""
+
+    kind: Literal["delete"] = "delete"
 
 
 class Decision(Input):
@@ -47,6 +57,24 @@ class TimerFired(Input):
     kind: Literal["timer"] = "timer"
     epoch: int
     """Counts only while the owner of the timer is still in this epoch."""
+
+
+class Ending(Value):
+    reason: str | None = None
+    """None if the run completed."""
+    text: str
+
+
+class ChildReport(Input):
+    """From a run, to the call that started it."""
+
+    kind: Literal["child_report"] = "child_report"
+    number: int
+    """Counts from 1, to know a repeat."""
+    spent: Usage
+    """Since the report before."""
+    waiting: tuple[Approval, ...] = ()
+    ending: Ending | None = None
 
 
 class WorkerAddress(Value):
@@ -99,17 +127,29 @@ class Undeliverable(Report):
 
 
 class Plan(Value):
-    """What becomes of one call: it is sent by a route under a policy, or answered at once."""
+    """What becomes of one call: it is sent to a tool or to an agent, or answered at once."""
 
     tool: str
-    route: Route | None = None
+    arguments: JsonObject | None = None
+    """Set if they are not as the model gave them."""
     policy: ToolPolicy | None = None
-    refusal: str | None = None
+    route: Route | None = None
+    agent: AgentSpec | None = None
+    answer: str | None = None
+    refusal: Refusal | None = None
+    """Set if the answer is an error."""
+    found: tuple[ToolDefinition, ...] | None = None
+    repeats: int = 0
+    offload: bool = False
+    """Whether the model could read a result back from the blob store."""
+
+    def arguments_or(self, asked: JsonObject) -> JsonObject:
+        return asked if self.arguments is None else self.arguments
 
     @model_validator(mode="after")
-    def _sent_or_refused(self) -> "Plan":
-        if not self.refusal and not (self.route and self.policy):
-            raise ValueError("a plan needs a refusal, or a route and a policy")
+    def _sent_or_answered(self) -> "Plan":
+        if not self.answer and not (self.policy and (self.route or self.agent)):
+            raise ValueError("a plan needs an answer, or a policy and somewhere to go")
         return self
 
 
@@ -130,6 +170,12 @@ class Turn(Report):
     """The structured answer, validated."""
     correction: str | None = None
     """What to tell the model, when its text was not the structured answer that it owed."""
+    guarded: tuple[Entry, ...] | None = None
+    """The transcript's last entries, if guards rewrote them."""
+    shown: str | None = None
+    """The text that callers get, if guards had a say in it."""
+    halt: Ending | None = None
+    """Why the run stops with this turn."""
 
     @model_validator(mode="after")
     def _every_call_is_planned(self) -> "Turn":
@@ -154,9 +200,9 @@ class TurnFailed(Report):
     """False when the worker is sparing a failing provider, and has not called it."""
 
 
-Outcome = Literal["ok", "error", "invalid", "crashed", "timeout", "interrupted"]
-"""It returned; it raised `ToolError`; its arguments were refused; it raised something else; it
-ran out of time; its executor had to stop."""
+Outcome = Literal["ok", "error", "invalid", "refused", "crashed", "timeout", "interrupted"]
+"""It returned; it raised `ToolError`; its arguments were invalid; its check refused them; it raised
+something else; it ran out of time; its executor had to stop."""
 
 
 class Result(Report):
@@ -165,12 +211,33 @@ class Result(Report):
     content: str = ""
     attachments: tuple[Attachment, ...] = ()
     duration: float = Field(default=0, ge=0)
+    whole_bytes: int | None = None
+    """The result's size, if `content` is only its start."""
+    folder: str | None = Field(default=None, pattern=f"^{FOLDER_PATTERN}$")
+    """Where in the blob store the whole result was put."""
+
+
+class Step(Report):
+    """In place of a result: calls to make, after which the tool is called again."""
+
+    kind: Literal["step"] = "step"
+    calls: tuple[ModelCall, ...] = Field(min_length=1, max_length=1000)
+    state: str = ""
+
+
+class Screened(Report):
+    """A model worker's plans for a step's calls."""
+
+    kind: Literal["screened"] = "screened"
+    plans: tuple[Plan, ...]
 
 
 InboxRecord = (
     Message
     | Cancel
+    | Delete
     | Decision
+    | ChildReport
     | TimerFired
     | Claim
     | Lease
@@ -180,5 +247,7 @@ InboxRecord = (
     | Published
     | TurnFailed
     | Result
+    | Step
+    | Screened
 )
 INBOX_SHAPE = Annotated[InboxRecord, Field(discriminator="kind")]

@@ -3,9 +3,41 @@
 from typing import Literal
 
 from toolbus.wire.base import JsonObject, Value
+from toolbus.wire.tools import Effect
 from toolbus.wire.transcript import CallStatus, Usage
 
 FinalStatus = Literal["completed", "stopped", "failed", "cancelled"]
+
+
+Refusal = Literal[
+    "cut_off", "not_allowed", "unknown_tool", "invalid_arguments", "loop", "blocked", "tool_error"
+]
+"""Why a call was answered without being sent."""
+
+CallFailure = Literal[
+    Refusal,
+    "check_failed",
+    "crashed",
+    "timeout",
+    "queue_timeout",
+    "executor_lost",
+    "undeliverable",
+    "denied",
+    "approval_expired",
+    "agent_failed",
+    "run_ended",
+]
+
+
+class Approval(Value):
+    """A call that waits for a person."""
+
+    call: str
+    tool: str
+    arguments: JsonObject
+    expires_at: float
+    note: str | None = None
+    """Why it waits, if its tool or its agent did not ask for that."""
 
 
 class CallReport(Value):
@@ -21,6 +53,21 @@ class CallReport(Value):
     """Seconds that the last attempt ran."""
     attempts: int = 0
     decided_by: str | None = None
+    decision_reason: str | None = None
+    reason: CallFailure | None = None
+    effect: Effect | None = None
+    turn: int = 0
+    repeats: int = 0
+    """Earlier turns of the run that made the same call."""
+    result_bytes: int | None = None
+    requested_at: float | None = None
+    finished_at: float | None = None
+    waited: float | None = None
+    """Seconds in the queue before the last attempt."""
+    parent: str | None = None
+    """The call, such as a script, that made this one."""
+    child_run: str | None = None
+    """The run of the agent that was called."""
 
 
 class RunResult(Value):

@@ -55,6 +55,8 @@ class ToolEntry(Record):
     definition: ToolDefinition
     policy: ToolPolicy
     route: Route
+    polling: bool = False
+    """Whether calling it again and again with the same arguments is what it is for."""
 
 
 class Layout(Record):

@@ -1,6 +1,6 @@
 """The topics and consumer groups, named without their namespace."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toolbus.wire.base import DAY, HOUR, KIB, MIB
 from toolbus.wire.ids import portable_name
@@ -78,6 +78,10 @@ MODEL_WORKER_GROUP = "model-worker"
 def tool_topic(tool: str, partitions: int | None = None) -> Topic:
     name = f"tool.{portable_name(tool)}"
     return Topic(name, "call id", "Calls to one tool", 7 * DAY, partitions, queue=True)
+
+
+def toolkit_topic(toolkit: str) -> Topic:
+    return replace(tool_topic(toolkit), name=f"tool.kit--{portable_name(toolkit)}")
 
 
 def executor_group(service: str) -> str:

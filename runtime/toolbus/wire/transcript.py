@@ -54,6 +54,8 @@ class CallOutput(Value):
     """Never empty."""
     attachments: tuple[Attachment, ...] = ()
     """Only on a success."""
+    found: tuple[ToolDefinition, ...] | None = None
+    """The tools that a search turned up, for an API that can load them."""
 
 
 class Bundle(Value):
@@ -73,6 +75,10 @@ class Prefix(Value):
     instructions: str
     tools: tuple[ToolDefinition, ...]
     """Sorted by name."""
+    agents: tuple[str, ...] = ()
+    """Those of the tools that are agents."""
+    built_in: tuple[str, ...] = ()
+    """Those that the model worker answers itself."""
 
 
 class Usage(Value):

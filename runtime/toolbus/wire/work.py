@@ -1,13 +1,13 @@
 """What workers are sent."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from toolbus.wire.agents import AgentSpec
-from toolbus.wire.base import JsonObject, Record
-from toolbus.wire.ids import WORK_PATTERN
-from toolbus.wire.transcript import Entry, Prefix
+from toolbus.wire.base import JsonObject, Record, Value
+from toolbus.wire.ids import FOLDER_PATTERN, WORK_PATTERN
+from toolbus.wire.transcript import CallOutput, Entry, ModelCall, Prefix
 
 
 class Job(Record):
@@ -21,15 +21,38 @@ class Job(Record):
     """Unix time after which nobody waits for the work to start."""
 
 
-class ModelRequest(Job):
-    kind: Literal["model_request"] = "model_request"
+class AgentJob(Job):
     agent: AgentSpec
+    prefix: Prefix | None = None
+    """Absent when the worker is to pin one."""
+    folder: str
+    """Of the conversation's blobs."""
+
+
+class ModelRequest(AgentJob):
+    kind: Literal["model_request"] = "model_request"
     turn: int
     model: int = Field(ge=0)
     """0 for the agent's model, 1 for its first fallback, and so on."""
-    prefix: Prefix | None = None
-    """Absent when the worker is to pin one."""
     transcript: tuple[Entry, ...]
+
+
+class ScreenRequest(AgentJob):
+    """A step's calls. They go to a model worker, which has the catalog and the agent's code."""
+
+    kind: Literal["screen_request"] = "screen_request"
+    prefix: Prefix
+    calls: tuple[ModelCall, ...]
+
+
+REQUEST_SHAPE = Annotated[ModelRequest | ScreenRequest, Field(discriminator="kind")]
+
+
+class Resumption(Value):
+    """What a tool's last step left, and one result for each of its calls."""
+
+    state: str
+    results: tuple[CallOutput, ...]
 
 
 class ToolCall(Job):
@@ -38,6 +61,9 @@ class ToolCall(Job):
     arguments: JsonObject
     claim: bool
     """Whether it must be claimed, whatever the executor's own view of the tool."""
+    folder: str | None = Field(default=None, pattern=f"^{FOLDER_PATTERN}$")
+    """Where in the blob store a large result may go."""
+    resumption: Resumption | None = None
 
 
 class Signal(Record):

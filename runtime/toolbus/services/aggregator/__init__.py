@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from itertools import groupby
 
+from toolbus.blobs import Blobs
 from toolbus.bus import Delivery, Partition
 from toolbus.catalog import Deployment
 from toolbus.services.aggregator.owner import PartitionOwner
@@ -13,8 +14,10 @@ from toolbus.wire.topics import AGGREGATOR_GROUP, INBOX
 
 
 @asynccontextmanager
-async def aggregator(deployment: Deployment, *, accept_loss: bool = False) -> AsyncIterator[Role]:
-    member = _Aggregator(deployment, accept_loss)
+async def aggregator(
+    deployment: Deployment, *, accept_loss: bool = False, blobs: Blobs | None = None
+) -> AsyncIterator[Role]:
+    member = _Aggregator(deployment, accept_loss, blobs)
     try:
         yield member
     finally:
@@ -22,8 +25,8 @@ async def aggregator(deployment: Deployment, *, accept_loss: bool = False) -> As
 
 
 class _Aggregator:
-    def __init__(self, deployment: Deployment, accept_loss: bool) -> None:
-        self._deployment, self._accept_loss = deployment, accept_loss
+    def __init__(self, deployment: Deployment, accept_loss: bool, blobs: Blobs | None) -> None:
+        self._deployment, self._accept_loss, self._blobs = deployment, accept_loss, blobs
         self._owners: dict[Partition, PartitionOwner] = {}
         self._subscription = deployment.bus.subscribe(AGGREGATOR_GROUP, [INBOX.name], self)
 
@@ -38,7 +41,7 @@ class _Aggregator:
         for partition in partitions:
             if partition not in self._owners:
                 self._owners[partition] = PartitionOwner(
-                    self._deployment, self._subscription, partition, self._accept_loss
+                    self._deployment, self._subscription, partition, self._accept_loss, self._blobs
                 )
             self._owners[partition].take_up()
 

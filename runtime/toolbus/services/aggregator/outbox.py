@@ -4,32 +4,35 @@ import asyncio
 import logging
 from collections.abc import Iterable, Sequence
 
+from toolbus.blobs import Blobs
 from toolbus.bus import Partition, Unsendable
 from toolbus.catalog import Deployment
-from toolbus.core.commands import Command, SendCall, SendSignal
+from toolbus.core.commands import Command, DeleteBlobs, SendCall, SendSignal
 from toolbus.wire.base import MIB, encode
 from toolbus.wire.events import Event, EventBatch
 from toolbus.wire.ids import conversation_key
-from toolbus.wire.inbox import Undeliverable
+from toolbus.wire.inbox import Input, Undeliverable
 from toolbus.wire.topics import EVENTS, MODEL_REQUESTS, SIGNALS
-from toolbus.wire.work import ModelRequest
+from toolbus.wire.work import ModelRequest, ScreenRequest
 
 log = logging.getLogger(__name__)
+
+DELETE_SECONDS = 30.0
 
 # An acknowledgement, and the work and attempt that fail if it is refused.
 Pending = tuple[asyncio.Future[None], tuple[str, int] | None]
 
 
 class Outbox:
-    def __init__(self, deployment: Deployment) -> None:
-        self._deployment, self._bus = deployment, deployment.bus
+    def __init__(self, deployment: Deployment, blobs: Blobs | None) -> None:
+        self._deployment, self._bus, self._blobs = deployment, deployment.bus, blobs
         self._pending: list[Pending] = []
 
     def send(self, commands: Iterable[Command]) -> None:
         events: dict[str, list[Event]] = {}
         for command in commands:
             match command:
-                case ModelRequest():
+                case ModelRequest() | ScreenRequest():
                     partition = self._deployment.partition(MODEL_REQUESTS, command.id)
                     ack = self._bus.send(partition, conversation_key(command.id), encode(command))
                     self._pending.append((ack, (command.id, command.attempt)))
@@ -39,6 +42,11 @@ class Outbox:
                 case SendSignal(worker, signal):
                     partition = Partition(SIGNALS.name, worker.partition)
                     self.track(self._bus.send(partition, worker.key, encode(signal)))
+                case DeleteBlobs(folder):
+                    if self._blobs:
+                        self.track(asyncio.ensure_future(_delete(self._blobs, folder)))
+                case Input():
+                    self.track(self._deployment.post(command))
                 case _:
                     events.setdefault(command.run, []).append(command)
         for run, batch in events.items():
@@ -68,3 +76,12 @@ class Outbox:
                     failure = Undeliverable(id=work[0], attempt=work[1], cause=str(error))
                     await self._deployment.post(failure)
         del self._pending[: len(pending)]
+
+
+async def _delete(blobs: Blobs, folder: str) -> None:
+    """A store that is down must not hold up checkpoints for long."""
+    try:
+        async with asyncio.timeout(DELETE_SECONDS):
+            await blobs.delete(folder)
+    except Exception as error:
+        log.error("Cannot delete the blobs in %s, so delete them yourself: %r", folder, error)

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
+from toolbus.blobs import Blobs
 from toolbus.bus import MAX_BACKLOG_BYTES, Delivery, Partition, Subscription, Unsendable
 from toolbus.catalog import Deployment
 from toolbus.core.commands import Command
@@ -37,6 +38,7 @@ class PartitionOwner:
         subscription: Subscription,
         partition: Partition,
         accept_loss: bool,
+        blobs: Blobs | None,
     ) -> None:
         self.problem: str | None = f"restoring inbox:{partition.number}"
         """Why nothing is being folded."""
@@ -46,7 +48,7 @@ class PartitionOwner:
         self._conversations: dict[str, Conversation] = {}
         self._offset = 0
         self._changed_at: dict[str, int] = {}
-        self._outbox = Outbox(deployment)
+        self._outbox = Outbox(deployment, blobs)
         self._alarms = Alarms(self._conversations, deployment.post)
         self._checkpoints = Checkpoints(self._bus, partition.number)
         self._checkpointing = asyncio.Lock()

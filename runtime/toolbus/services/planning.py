@@ -1,0 +1,109 @@
+"""A model worker's say on tools: which to pin, what becomes of each call, and the built-in ones."""
+
+import logging
+from collections.abc import Sequence
+
+from toolbus.blobs import Blobs
+from toolbus.blobs.reading import read_result
+from toolbus.catalog import AgentCatalog, ToolCatalog
+from toolbus.core import toolset
+from toolbus.core.screen import UNANSWERED, Screen
+from toolbus.providers import ProviderError
+from toolbus.services.agent_code import AgentCode
+from toolbus.services.tool_search import ToolSearch
+from toolbus.tools import InvalidArguments, ToolError
+from toolbus.tools.schema import InputSchema
+from toolbus.wire.agents import AgentSpec
+from toolbus.wire.base import JsonObject
+from toolbus.wire.built_in import AGENT_INPUT, CALL_TOOL, READ_RESULT, RUN_CODE, SEARCH_TOOLS
+from toolbus.wire.inbox import Plan
+from toolbus.wire.transcript import ModelCall, Prefix
+from toolbus.wire.work import AgentJob
+
+log = logging.getLogger(__name__)
+
+_AGENT_INPUT = InputSchema(AGENT_INPUT)
+_SCHEMAS = {
+    tool.name: InputSchema(tool.input_schema) for tool in (CALL_TOOL, READ_RESULT, SEARCH_TOOLS)
+}
+
+
+class Planner:
+    def __init__(self, tools: ToolCatalog, agents: AgentCatalog, blobs: Blobs | None) -> None:
+        self._tools, self._agents, self._blobs = tools, agents, blobs
+        self._search = ToolSearch(tools)
+
+    async def _sync(self) -> None:
+        await self._tools.sync()
+        await self._agents.sync()
+
+    async def pin(self, agent: AgentSpec) -> Prefix:
+        tools, agents = self._tools.entries, self._agents.entries
+        if toolset.unmatched(agent, tools, agents):
+            await self._sync()
+            for wanted in toolset.unmatched(agent, tools, agents):
+                if not toolset.is_pattern(wanted):
+                    raise ProviderError("unknown_tool", _unknown(agent, wanted, list(tools)))
+                log.warning("No tool matches %r, which agent %s lists", wanted, agent.name)
+        return toolset.pin(agent, tools, agents, has_blobs=self._blobs is not None)
+
+    async def screen(self, agent: AgentSpec, prefix: Prefix) -> Screen:
+        tools, agents = self._tools.entries, self._agents.entries
+        names = {tool.name for tool in prefix.tools}.difference(tools, agents, prefix.built_in)
+        if names or agent.tool_search:
+            # The worker that pinned or found them may be ahead of this one.
+            await self._sync()
+        return Screen(agent, prefix, tools, agents)
+
+    async def settle(
+        self, job: AgentJob, code: AgentCode, calls: Sequence[ModelCall], plans: Sequence[Plan]
+    ) -> tuple[Plan, ...]:
+        """Apply the agent's code to the screened calls, and answer those to built-in tools."""
+        settled = []
+        for call, plan in zip(calls, plans, strict=True):
+            plan = await code.vet(plan, plan.arguments_or(call.arguments))
+            if plan.agent or plan.answer == UNANSWERED:
+                plan = await self._serve(job, plan, plan.arguments_or(call.arguments))
+            settled.append(plan)
+        return tuple(settled)
+
+    async def _serve(self, job: AgentJob, plan: Plan, arguments: JsonObject) -> Plan:
+        try:
+            (_AGENT_INPUT if plan.agent else _SCHEMAS[plan.tool]).check(arguments)
+            if plan.agent:
+                return plan
+            if plan.tool == READ_RESULT.name:
+                return plan.model_copy(update={"answer": await self._read(job.folder, arguments)})
+            if plan.tool == CALL_TOOL.name:
+                raise ToolError("Not run: name the tool that you found, and not call_tool.")
+            answer, found = await self._search.answer(job.agent, arguments["query"])
+            return plan.model_copy(update={"answer": answer, "found": found})
+        except InvalidArguments as error:
+            return Plan(tool=plan.tool, answer=str(error), refusal="invalid_arguments")
+        except ToolError as error:
+            return Plan(tool=plan.tool, answer=str(error), refusal="tool_error")
+
+    async def _read(self, folder: str, arguments: JsonObject) -> str:
+        try:
+            if self._blobs:
+                return await read_result(self._blobs, folder, **arguments)
+            log.error("read_result was called, but this model worker has no --blobs")
+        except FileNotFoundError:
+            raise ToolError(
+                "This conversation has no such result. Copy the reference exactly, or call the "
+                "tool again."
+            ) from None
+        except Exception as error:
+            log.error("Cannot read from the blob store: %s", error)
+        raise ToolError("Stored results cannot be read now. Ask the tool for less instead.")
+
+
+def _unknown(agent: AgentSpec, wanted: str, known: list[str]) -> str:
+    if wanted in agent.agents:
+        return f"Agent {agent.name!r} calls agent {wanted!r}. Publish that one too."
+    if wanted == RUN_CODE:
+        return "Nothing serves run_code. Start `toolbus executor toolbus.toolkits.code`."
+    return (
+        f"Agent {agent.name!r} lists tool {wanted!r}, which is not in the catalog. "
+        f"{toolset.suggest(wanted, known)} A tool is in the catalog once an executor has served it."
+    )

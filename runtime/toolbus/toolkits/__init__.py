@@ -1,0 +1,1 @@
+"""Tools from elsewhere, built on the public tool API."""

@@ -1,0 +1,115 @@
+"""Reading secrets, and keeping every one that was read out of what leaves the process."""
+
+import base64
+import json
+import logging
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from toolbus.errors import ConfigError
+from toolbus.wire.base import KIB
+
+MASK = "[secret]"
+MAX_SECRET_BYTES = 64 * KIB
+REMEMBERED_SECRETS = 1000
+# A shorter piece of a secret would also match text that has nothing to do with it.
+_SHORTEST_PIECE = 8
+
+_spellings_by_value: dict[str, list[str]] = {}
+_spellings: list[str] = []
+
+
+def read_secret(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII):
+        raise ConfigError("A secret's name is made of letters, digits, '_', '-' and '.'.")
+    path = Path(os.environ.get("TOOLBUS_SECRETS_DIR") or "/run/secrets", name)
+    value = os.environ.get(name, "").strip() or _read_file(path).strip()
+    if not value:
+        raise ConfigError(
+            f"Secret {name} is not set. Set that variable, or mount the file {path}, where the "
+            "executor runs."
+        )
+    keep_secret(value)
+    return value
+
+
+def _read_file(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_SECRET_BYTES:
+            raise ConfigError(f"{path} is over {MAX_SECRET_BYTES // KIB} KiB, so it is no secret.")
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except (OSError, UnicodeDecodeError) as error:
+        # Not the error's own words, which would quote the bytes.
+        raise ConfigError(
+            f"Cannot read {path} ({type(error).__name__}). It must be readable UTF-8 text."
+        ) from None
+
+
+def keep_secret(value: str) -> None:
+    global _spellings
+    if value and value not in _spellings_by_value:
+        _spellings_by_value[value] = list(_spell(value))
+        if len(_spellings_by_value) > REMEMBERED_SECRETS:
+            del _spellings_by_value[next(iter(_spellings_by_value))]
+        known = {each for spellings in list(_spellings_by_value.values()) for each in spellings}
+        _spellings = sorted(known, key=len, reverse=True)
+        _scrub_logs()
+
+
+def _spell(value: str) -> Iterator[str]:
+    """The forms in which programs quote a value."""
+    data = value.encode(errors="surrogateescape")
+    yield from (value, repr(value)[1:-1], repr(data)[2:-1], quote(data), quote(data, safe=""))
+    yield from (quote_plus(data), *(json.dumps(value, ensure_ascii=a)[1:-1] for a in (True, False)))
+    pieces = [line.strip() for line in value.splitlines()]
+    for shift, first in enumerate((0, 2, 3)):
+        # Inside longer base64, as in a Basic header, only these characters are the value's alone.
+        encoded = base64.b64encode(bytes(shift) + data).decode()[
+            first : (shift + len(data)) * 4 // 3
+        ]
+        pieces += [encoded, encoded.replace("+", "-").replace("/", "_")]
+    yield from (piece for piece in pieces if len(piece) >= _SHORTEST_PIECE)
+
+
+def scrub(text: str) -> str:
+    """Must come before any cut, which could leave the start of a secret."""
+    for spelling in _spellings:
+        text = text.replace(spelling, MASK)
+    return text
+
+
+def scrub_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {scrub(key): scrub_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(scrub_json, value))
+    return scrub(value) if isinstance(value, str) else value
+
+
+@cache
+def _scrub_logs() -> None:
+    """At the source, so that it holds for every logger and handler in the process."""
+    make = logging.getLogRecordFactory()
+
+    def scrubbed(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = make(*arguments, **options)
+        try:
+            message = record.getMessage()
+        except Exception:
+            message = f"{record.msg} {record.args}"
+        if (clean := scrub(message)) != message:
+            record.msg, record.args = clean, ()
+        if record.exc_info:
+            trace = logging.Formatter().formatException(record.exc_info)
+            if (clean := scrub(trace)) != trace:
+                record.exc_text, record.exc_info = clean, None
+        return record
+
+    logging.setLogRecordFactory(scrubbed)

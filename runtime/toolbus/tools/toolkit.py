@@ -1,0 +1,21 @@
+"""Tools that are known only once something has started, and that may change."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+
+from toolbus.tools.base import Tool
+
+Announce = Callable[[Sequence[Tool]], Awaitable[None]]
+
+
+class Toolkit(ABC):
+    """Goes wherever a tool does. Its tools share one topic and one `concurrency`."""
+
+    name: str
+    concurrency: int = 16
+
+    @abstractmethod
+    def serve(self, announce: Announce) -> AbstractAsyncContextManager[None]:
+        """Entered while the executor runs. Await `announce` with all the tools before yielding,
+        and again whenever they change. A tool whose name is taken is logged and left out."""
