@@ -2,5 +2,5 @@
 
 from toolbus.demo import quotes
 
-tools = [quotes.quote_write]
+tools = [quotes.quote_write, quotes.quote_send]
 lifespan = quotes.lifespan

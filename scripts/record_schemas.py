@@ -15,14 +15,14 @@ from toolbus.wire.base import JsonObject
 from toolbus.wire.events import EventBatch
 from toolbus.wire.inbox import INBOX_SHAPE
 from toolbus.wire.tools import Layout, ToolEntry
-from toolbus.wire.work import DeadLetter, ModelRequest, Signal, ToolCall
+from toolbus.wire.work import REQUEST_SHAPE, DeadLetter, Signal, ToolCall
 
 ANY_TOOL = topics.tool_topic("any")
 COMMON = "common.json"
 
 SHAPES: dict[topics.Topic, Any] = {
     topics.INBOX: INBOX_SHAPE,
-    topics.MODEL_REQUESTS: ModelRequest,
+    topics.MODEL_REQUESTS: REQUEST_SHAPE,
     ANY_TOOL: ToolCall,
     topics.SIGNALS: Signal,
     topics.EVENTS: EventBatch,

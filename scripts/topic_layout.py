@@ -26,7 +26,7 @@ _SENDS = {
 _RECEIVES = {
     "client": [topics.INBOX, topics.EVENTS, topics.DELTAS, topics.AGENTS],
     "aggregator": [topics.INBOX, topics.SNAPSHOTS, topics.TOOLS],
-    "model-worker": [topics.MODEL_REQUESTS, topics.SIGNALS, topics.TOOLS],
+    "model-worker": [topics.MODEL_REQUESTS, topics.SIGNALS, topics.TOOLS, topics.AGENTS],
     "executor": [ANY_TOOL, topics.SIGNALS, topics.TOOLS],
 }
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.environment import outside_settings
 
-pytest_plugins = ["tests.support.kafka", "tests.support.processes"]
+pytest_plugins = ["tests.support.kafka", "tests.support.processes", "tests.support.runtime"]
 
 
 @pytest.fixture(autouse=True)

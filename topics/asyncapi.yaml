@@ -367,6 +367,10 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/tools'
+  model-worker.receive.agents:
+    action: receive
+    channel:
+      $ref: '#/channels/agents'
   executor.receive.tool-calls:
     action: receive
     channel:

@@ -44,13 +44,16 @@ def load_app(target: str) -> App:
         for value in vars(module).values()
         for item in (value if isinstance(value, list | tuple) else [value])
     ]
-    name = Path(target).stem if is_file else target
     return App(
-        name=re.sub(r"[^A-Za-z0-9_-]", "-", name).strip("-_")[:64] or "app",
+        name=service_name(Path(target).stem if is_file else target),
         agents=distinct_agents(item for item in found if isinstance(item, Agent)),
         tools=distinct_tools(item for item in found if isinstance(item, Tool | Toolkit)),
         lifespan=getattr(module, "lifespan", None),
     )
+
+
+def service_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "-", name).strip("-_")[:64] or "app"
 
 
 def distinct_agents(agents: Iterable[Agent]) -> list[Agent]:

@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from tests.cli.checks import parsed
+from tests.cli.terminal import Terminal
 from tests.support.processes import new_namespace, toolbus
 from tests.support.vendors import AnthropicServer, ResponsesServer, Say
 from toolbus import Agent, Runtime
@@ -25,9 +26,21 @@ def test_without_a_key_the_rules_recover_from_a_wrong_code(bus_url):
         ("stock_level", "ok"),
         ("price_lookup", "ok"),
         ("quote_write", "ok"),
+        ("quote_send", "denied"),
     ]
+    assert "quote_send needs approval, and is denied" in done.stderr
+    assert "Not sent: denied" in result["output"]
     assert "comes to EUR 31.50" in result["output"]
     assert "MUG-07, not MUG-99" in result["output"]
+
+
+async def test_at_a_terminal_the_quote_is_sent_once_it_is_approved():
+    with Terminal("demo", columns=120) as terminal:
+        await terminal.shows(r'(?s)"quote": "Q-0001".*Approve\? \[y/N\]')
+        terminal.type("y\n")
+
+        assert await terminal.exit_code() == 0
+        assert "comes to EUR 31.50. It was sent." in terminal.screen
 
 
 async def test_the_answer_follows_what_the_tools_return(monkeypatch):
@@ -36,7 +49,7 @@ async def test_the_answer_follows_what_the_tools_return(monkeypatch):
     agent = Agent("shop", model=ScriptedModel(clerk.clerk), tools=shop.tools)
 
     async with Runtime([agent], lifespan=shop.lifespan) as client:
-        result = await client.run("shop", clerk.EXAMPLE)
+        result = await client.run("shop", clerk.EXAMPLE.replace("Send a quote", "Quote"))
 
     assert result.output.splitlines() == [
         "Quote Q-0001 for Ada comes to EUR 3.33.",

@@ -44,6 +44,7 @@ async def test_the_shop_as_services(stack, monkeypatch):
     listed = (await stack.command("tools", "list")).stdout.splitlines()[1:]
     assert dict(line.split()[:2] for line in listed) == {
         "price_lookup": "pricing",
+        "quote_send": "quotes",
         "quote_write": "quotes",
         "stock_level": "stock",
         "stock_search": "stock",

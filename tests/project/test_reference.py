@@ -13,9 +13,9 @@ from toolbus.bus.kafka import admin
 from toolbus.bus.sqlite import store
 from toolbus.cli import app
 from toolbus.client import messages
-from toolbus.core import backoff, calls, draft, runs, timers, turns
+from toolbus.core import backoff, closing, draft, runs, timers, turns
 from toolbus.providers.failures import Reason
-from toolbus.services import dead_letters, deltas, tool_call
+from toolbus.services import dead_letters, deltas, endings
 from toolbus.tools import results, schema
 from toolbus.tools.options import Settings
 from toolbus.wire import attachments, events, text, topics
@@ -33,13 +33,13 @@ LIMITS = {
     "Schema of a tool": schema.MAX_SCHEMA_BYTES,
     "Nesting of arguments or context": text.MAX_JSON_DEPTH,
     "Result of a tool": results.MAX_RESULT_BYTES,
-    "Error message of a tool": tool_call.MAX_ERROR_CHARS,
+    "Error message of a tool": endings.MAX_ERROR_CHARS,
     "Progress message of a tool": deltas.MAX_PROGRESS_CHARS,
     "An attachment, or those of one result": attachments.MAX_ATTACHED_BYTES,
     "Attachments in a message or a result": attachments.MAX_ATTACHMENTS,
     "Corrections of a structured answer": turns.MAX_CORRECTIONS,
-    "`summary` of a call": calls.SUMMARY_CHARS,
-    "`error` of a call": calls.ERROR_CHARS,
+    "`summary` of a call": closing.SUMMARY_CHARS,
+    "`error` of a call": closing.ERROR_CHARS,
     "Workers lost during one turn or repeatable call": backoff.MAX_LAPSES,
     "Silence of a worker that holds work": timers.FIRST_LEASE_WAIT + timers.SECOND_LEASE_WAIT,
     "Back-off between retries, before jitter": backoff.LONGEST_DELAY,

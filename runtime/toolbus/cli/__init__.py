@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from toolbus.cli import broker, catalog, dead_letters, roles, runs
+from toolbus.cli import approvals, broker, catalog, dead_letters, evaluating, roles, runs, starting
 from toolbus.cli.output import EXIT_BAD_INPUT, EXIT_UNAVAILABLE, say
 from toolbus.errors import BusUnavailable, ToolbusError
 
@@ -15,8 +15,8 @@ app = typer.Typer(
     name="toolbus",
     help="A runtime for LLM agents on Kafka. Try `toolbus demo`.",
     epilog=(
-        "Exit codes: 0 done; 1 the run did not complete; 2 bad input; 3 the bus is unavailable; "
-        "130 interrupted."
+        "Exit codes: 0 done; 1 the run did not complete, or a check found faults; 2 bad input; "
+        "3 the bus is unavailable; 130 interrupted."
     ),
     no_args_is_help=True,
     add_completion=False,
@@ -25,8 +25,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-for command in (runs.demo, runs.run, runs.submit):
+for command in (starting.demo, starting.run, starting.submit):
     app.command()(command)
+app.command("eval")(evaluating.evaluate)
 app.command()(roles.executor)
 app.command()(roles.model_worker)
 app.command()(roles.aggregator)
@@ -35,6 +36,8 @@ app.command()(broker.broker)
 app.add_typer(catalog.agents, name="agents")
 app.add_typer(catalog.tools, name="tools")
 app.add_typer(runs.runs, name="runs")
+app.add_typer(approvals.approvals, name="approvals")
+app.add_typer(runs.conversations, name="conversations")
 app.add_typer(dead_letters.dead_letters, name="dead-letters")
 
 

@@ -1,34 +1,94 @@
-"""Asking the person at the terminal whether a call may run."""
+"""Showing a person the calls that wait, and passing on the decision."""
 
 import asyncio
+import getpass
 import json
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
+from toolbus.bus import is_embedded
 from toolbus.cli.display import Display
-from toolbus.cli.output import say
+from toolbus.cli.output import local_time, print_json, say
+from toolbus.cli.process import CONFIRM_SECONDS, existing_client
+from toolbus.cli.trajectories import open_index
 from toolbus.client import Client
+from toolbus.client.history import run_history
+from toolbus.core.view import check_decision
 from toolbus.errors import NotFound
+from toolbus.index import OpenApproval
 from toolbus.wire.events import ApprovalRequested
+from toolbus.wire.ids import run_of
+from toolbus.wire.inbox import Decision
+from toolbus.wire.text import encodable, printable
+
+
+def _in_full(tool: str, arguments: object, note: str | None) -> str:
+    text = (
+        f"{tool} needs approval to run with:\n{json.dumps(arguments, indent=2, ensure_ascii=False)}"
+    )
+    return f"{text}\n{note}" if note else text
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "terminal"
+
+
+async def waiting(url: str, namespace: str) -> list[OpenApproval]:
+    async with open_index(url, namespace) as index:
+        return index.approvals()
+
+
+def print_approvals(approvals: Sequence[OpenApproval], *, as_json: bool) -> None:
+    if as_json:
+        print_json({"items": [each.model_dump(mode="json") for each in approvals]})
+        return
+    if not approvals:
+        say("No call is waiting for approval.")
+    for each in approvals:
+        lines = [
+            f"{each.id}, from agent {each.agent}, expires {local_time(each.expires_at)}",
+            each.context and f"Context: {json.dumps(each.context, ensure_ascii=False)}",
+            _in_full(each.tool, each.arguments, each.note),
+        ]
+        print(printable("\n".join(line for line in lines if line)), end="\n\n")
+
+
+async def decide(
+    url: str, namespace: str, call: str, approve: bool, by: str | None, reason: str
+) -> str:
+    """Returns what became of the decision."""
+    by, clock = encodable(by or _login()), asyncio.get_running_loop().time
+    async with existing_client(url, namespace) as client:
+        await client.decide(call, approve, by=by, reason=reason)
+        ours = Decision(id=call, approve=approve, by=by, reason=encodable(reason))
+        give_up = 0 if is_embedded(url) else clock() + CONFIRM_SECONDS
+        while clock() < give_up:
+            if check_decision(await run_history(await client._open(), run_of(call)), ours):
+                return "approved" if approve else "denied"
+            await asyncio.sleep(0.1)
+    return "recorded; it counts when an aggregator reads it"
 
 
 async def ask_and_decide(client: Client, request: ApprovalRequested, display: Display) -> None:
-    statuses = {call.id: call.status for call in (await client.get(request.run)).calls}
-    if statuses[request.call] != "awaiting_approval":
+    if request.call not in (await client._view(request.run)).approvals:
         return
     if sys.stdin.isatty() and sys.stderr.isatty():
         with display.suspended():
-            arguments = json.dumps(request.arguments, indent=2, ensure_ascii=False)
-            say(f"{request.tool} needs approval to run with:\n{arguments}\nApprove? [y/N]")
-            approve, reason = (await _read_line()).strip().lower() in ("y", "yes"), ""
+            say(f"{_in_full(request.tool, request.arguments, request.note)}\nApprove? [y/N]")
+            approve = (await _read_line()).strip().lower() in ("y", "yes")
+        by, reason = _login(), ""
     else:
-        approve, reason = False, "there is no terminal at which to ask."
+        approve, by, reason = False, "toolbus", "there is no terminal at which to ask."
         say(f"{request.tool} needs approval, and is denied: {reason}")
     # It may have expired while the question stood.
     with suppress(NotFound):
-        await client.decide(request.call, approve, by="terminal", reason=reason)
+        await client.decide(request.call, approve, by=by, reason=reason)
 
 
 async def _read_line() -> str:

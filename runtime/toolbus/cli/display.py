@@ -1,7 +1,6 @@
 """A run's turns and calls on standard error: live in a terminal, and a line each elsewhere."""
 
 import asyncio
-import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from toolbus.cli.output import one_line
+from toolbus.cli.output import call_text, one_line
 from toolbus.core.view import RunView
 from toolbus.wire import events
 from toolbus.wire.reports import CallReport
@@ -36,9 +35,7 @@ def _mark(call: CallReport) -> Text:
 
 
 def _describe(call: CallReport, progress: str = "") -> Text:
-    arguments = ", ".join(
-        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in call.arguments.items()
-    )
+    tool, _, arguments = call_text(call.tool, call.arguments, 48).partition("(")
     # A quick read reports nothing until it is done, so "queued" could be wrong.
     facts = [{"queued": "sent"}.get(call.status, call.status.replace("_", " "))]
     if call.duration is not None:
@@ -46,8 +43,8 @@ def _describe(call: CallReport, progress: str = "") -> Text:
     if call.attempts > 1:
         facts.append(f"{call.attempts} attempts")
     return Text.assemble(
-        (one_line(call.tool, 64), "bold"),
-        f"({one_line(arguments, 48)})  ",
+        (tool, "bold"),
+        f"({arguments}  ",
         (", ".join(facts), _STYLES.get(call.status, "red")),
         (f"  {one_line(call.summary or call.error or progress, 200)}".rstrip(), "dim"),
     )

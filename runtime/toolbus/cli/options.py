@@ -1,6 +1,7 @@
 """The arguments and flags that commands share. Each setting is also a TOOLBUS_* variable."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -32,6 +33,14 @@ Namespace = Annotated[str, setting("namespace", "Prefixes every topic and group.
 Partitions = Annotated[
     int | None,
     setting("partitions", "For a new namespace's topics; 8 if not given.", min=1, max=1000),
+]
+Agent = Annotated[str | None, setting("agent", "Which agent, if APP has several.", metavar="NAME")]
+Blobs = Annotated[
+    str | None,
+    setting("blobs", "A folder, s3://, gs:// or az:// URL for large results.", metavar="PLACE"),
+]
+Mcp = Annotated[
+    Path | None, setting("mcp", "Also serve the tools of this mcpServers file.", metavar="FILE")
 ]
 LogLevel = Annotated[Level, setting("log-level", "The least that is logged.", case_sensitive=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON on standard output.")]

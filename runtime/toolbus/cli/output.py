@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Mapping, Sequence
 
 EXIT_INCOMPLETE = 1
@@ -19,6 +20,15 @@ def one_line(text: str, limit: int) -> str:
     from toolbus.wire.text import printable, shorten
 
     return shorten(" ".join(printable(text[: 4 * limit]).split()), limit)
+
+
+def call_text(tool: str, arguments: Mapping[str, object], limit: int) -> str:
+    listed = (f"{name}={json.dumps(each, ensure_ascii=False)}" for name, each in arguments.items())
+    return f"{one_line(tool, 128)}({one_line(', '.join(listed), limit)})"
+
+
+def local_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 
 
 def print_json(value: object) -> None:

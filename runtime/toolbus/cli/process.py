@@ -10,10 +10,14 @@ from typing import Any, TypeVar
 
 from toolbus.bus import is_embedded, open_bus
 from toolbus.catalog import Deployment, find_deployment
+from toolbus.client import Client
 from toolbus.errors import ConfigError, NotFound
 from toolbus.telemetry.logs import configure_logging
 
 T = TypeVar("T")
+
+# How long a command waits to see that an aggregator has acted on it.
+CONFIRM_SECONDS = 5.0
 
 
 def run_async(main: Coroutine[Any, Any, T], log_level: str = "warning") -> T:
@@ -58,3 +62,12 @@ async def existing_deployment(url: str, namespace: str) -> AsyncIterator[Deploym
                 "it by starting a role or with `toolbus agents apply APP`."
             )
         yield deployment
+
+
+@asynccontextmanager
+async def existing_client(url: str, namespace: str) -> AsyncIterator[Client]:
+    async with existing_deployment(url, namespace) as deployment:
+        client = Client(url, namespace=namespace)
+        client._bus = deployment.bus
+        async with client:
+            yield client

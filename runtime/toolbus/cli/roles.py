@@ -22,37 +22,49 @@ Service = Annotated[
 
 
 def executor(
-    app: options.App,
+    app: Annotated[
+        str | None, typer.Argument(metavar="[APP]", help="A Python file, or a module's name.")
+    ] = None,
+    mcp: options.Mcp = None,
     service: Service = None,
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     partitions: options.Partitions = None,
+    blobs: options.Blobs = None,
     port: Port = None,
     host: Host = "127.0.0.1",
     drain: Drain = 60,
     log_level: options.LogLevel = Level.info,
 ) -> None:
     """Announce APP's tools and run their calls."""
-    from toolbus.app import load_app
+    from toolbus.cli.loading import load
     from toolbus.cli.serving import Placement, serve
     from toolbus.services.executor import executor
 
-    loaded = load_app(app)
+    loaded = load(app, mcp)
     if not loaded.tools:
         raise ConfigError(f"{app} defines no tools. Decorate a top-level function with @tool.")
     name = service or loaded.name
     serve(
         f"Executor {name} ({', '.join(tool.name for tool in loaded.tools)})",
-        lambda deployment: executor(
-            deployment, loaded.tools, service=name, lifespan=loaded.lifespan, drain_seconds=drain
+        lambda deployment, blobs: executor(
+            deployment,
+            loaded.tools,
+            service=name,
+            lifespan=loaded.lifespan,
+            blobs=blobs,
+            drain_seconds=drain,
         ),
-        Placement(bus, namespace, partitions, host, port, log_level),
+        Placement(bus, namespace, partitions, blobs, host, port, log_level),
     )
 
 
 def model_worker(
     app: Annotated[
-        str | None, typer.Argument(metavar="[APP]", help="Needed only for scripted models.")
+        str | None,
+        typer.Argument(
+            metavar="[APP]", help="Needed only for guards, approval rules and scripted models."
+        ),
     ] = None,
     concurrency: Annotated[
         int | None, setting("concurrency", "Model calls at once; 128 if not given.", min=1)
@@ -60,6 +72,7 @@ def model_worker(
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     partitions: options.Partitions = None,
+    blobs: options.Blobs = None,
     port: Port = None,
     host: Host = "127.0.0.1",
     drain: Drain = 60,
@@ -72,18 +85,22 @@ def model_worker(
     from toolbus.cli.serving import Placement, serve
     from toolbus.services.model_worker import DEFAULT_CONCURRENCY, model_worker
 
-    scripts = {}
+    code = {}
     if app:
         from toolbus.agent import code_of
         from toolbus.app import load_app
 
-        scripts = code_of(load_app(app).agents)
+        code = code_of(load_app(app).agents)
     serve(
         "Model worker",
-        lambda deployment: model_worker(
-            deployment, scripts, concurrency=concurrency or DEFAULT_CONCURRENCY, drain_seconds=drain
+        lambda deployment, blobs: model_worker(
+            deployment,
+            code,
+            concurrency=concurrency or DEFAULT_CONCURRENCY,
+            blobs=blobs,
+            drain_seconds=drain,
         ),
-        Placement(bus, namespace, partitions, host, port, log_level),
+        Placement(bus, namespace, partitions, blobs, host, port, log_level),
     )
 
 
@@ -91,6 +108,7 @@ def aggregator(
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     partitions: options.Partitions = None,
+    blobs: options.Blobs = None,
     port: Port = None,
     host: Host = "127.0.0.1",
     accept_loss: Annotated[
@@ -104,6 +122,6 @@ def aggregator(
 
     serve(
         "Aggregator",
-        lambda deployment: aggregator(deployment, accept_loss=accept_loss),
-        Placement(bus, namespace, partitions, host, port, log_level),
+        lambda deployment, blobs: aggregator(deployment, blobs=blobs, accept_loss=accept_loss),
+        Placement(bus, namespace, partitions, blobs, host, port, log_level),
     )

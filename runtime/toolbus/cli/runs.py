@@ -1,146 +1,118 @@
-"""The commands that start runs, and that act on them."""
+"""The commands that look at runs and conversations, and act on them."""
 
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolbus.cli import options
-from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Level, setting
-from toolbus.cli.output import print_rows, say
-from toolbus.errors import ConfigError, NotFound
+from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
+from toolbus.cli.output import print_rows
+from toolbus.errors import ConfigError
 
 if TYPE_CHECKING:
-    from toolbus.wire.attachments import Attachment
+    from toolbus.index import RunFilter
 
-runs = typer.Typer(help="Retry or cancel a run.", no_args_is_help=True)
+runs = typer.Typer(help="Look at runs, retry one or cancel one.", no_args_is_help=True)
+conversations = typer.Typer(help="Erase a conversation.", no_args_is_help=True)
 
-Conversation = Annotated[
-    str | None, typer.Option(help="Runs that share a name share their history.", metavar="NAME")
-]
-Key = Annotated[
-    str | None,
-    typer.Option("--id", help="An idempotency key: the same again finds its run.", metavar="KEY"),
-]
-Context = Annotated[
-    str | None, typer.Option(help="An object for tools to read as Context.values.", metavar="JSON")
-]
-Attach = Annotated[
-    list[Path] | None,
-    typer.Option(help="An image, a PDF or a text file to send along. Repeatable.", metavar="FILE"),
-]
+Status = StrEnum("Status", "running awaiting_approval completed stopped failed cancelled")
+
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+OfAgent = Annotated[str | None, typer.Option(help="Only this agent's runs.", metavar="NAME")]
+OfStatus = Annotated[Status | None, typer.Option(help="Only such runs.", case_sensitive=False)]
+OfConversation = Annotated[str | None, typer.Option(help="Only its runs.", metavar="NAME")]
+Since = Annotated[
+    str | None, typer.Option(help="Only runs of the last 30m, 6h or 2d, say.", metavar="AGE")
+]
 
 
-def demo(
-    text: Annotated[
-        str | None, typer.Argument(metavar="[TEXT]", help="A request of your own.")
-    ] = None,
-    bus: options.Bus = "memory://",
-    namespace: options.Namespace = "toolbus-demo",
-    json: options.Json = False,
-    log_level: options.LogLevel = Level.warning,
-) -> None:
-    """Watch a small shop write a quote, start to finish.
+def _filter(
+    agent: str | None, status: Status | None, conversation: str | None, since: str | None
+) -> "RunFilter":
+    from toolbus.cli.trajectories import time_ago
+    from toolbus.index import RunFilter
+    from toolbus.wire.text import encodable
 
-    Uses a real model if ANTHROPIC_API_KEY or OPENAI_API_KEY is set, and built-in rules if not.
-    """
-    from toolbus.demo import clerk, shop
-
-    if shop.model:
-        say(f"Model: {shop.model}")
-    else:
-        say("Model: built-in rules, as neither ANTHROPIC_API_KEY nor OPENAI_API_KEY is set.")
-    text = clerk.EXAMPLE if text is None else text
-    say(f"Request: {text}\n")
-    run(shop.__name__, text, bus=bus, namespace=namespace, json=json, log_level=log_level)
+    return RunFilter(
+        agent=agent and encodable(agent),
+        status=status,
+        conversation=conversation and encodable(conversation),
+        since=time_ago(since) if since else 0,
+    )
 
 
-def run(
-    app: options.App,
-    text: options.Text,
-    agent: Annotated[
-        str | None, setting("agent", "Which agent, if APP has several.", metavar="NAME")
-    ] = None,
-    attach: Attach = None,
-    conversation: Conversation = None,
-    id: Key = None,
-    context: Context = None,
-    bus: options.Bus = "memory://",
+@runs.command("list")
+def list_runs(
+    agent: OfAgent = None,
+    status: OfStatus = None,
+    conversation: OfConversation = None,
+    since: Since = None,
+    limit: Annotated[int, typer.Option(help="How many of the latest.", min=1, max=100_000)] = 50,
+    bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
-    log_level: options.LogLevel = Level.warning,
 ) -> None:
-    """Do one run with every role in this process.
-
-    A call that needs approval is asked about at the terminal, and denied if there is none.
-    """
-    from contextlib import redirect_stdout
-
-    from toolbus.app import load_app
-    from toolbus.cli import watching
+    """Show the latest runs."""
+    from toolbus.cli import trajectories
     from toolbus.cli.process import run_async
 
-    input, attachments, values = _read_text(text), _read_files(attach), _parse_context(context)
-    # What tools print must not get into the result.
-    with redirect_stdout(sys.stderr):
-        loaded = load_app(app)
-        name = _choose_agent(app, [each.name for each in loaded.agents], agent)
-        result = run_async(
-            watching.run_here(
-                loaded,
-                bus,
-                namespace,
-                lambda client: client.submit(
-                    name,
-                    input,
-                    attachments=attachments,
-                    conversation=conversation,
-                    id=id,
-                    context=values,
-                ),
-            ),
-            log_level,
-        )
-    watching.conclude(result, as_json=json)
+    wanted = _filter(agent, status, conversation, since)
+    run_async(trajectories.print_runs(bus, namespace, wanted, limit, as_json=json))
 
 
-def submit(
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="A published agent's name.")],
-    text: options.Text,
-    attach: Attach = None,
-    conversation: Conversation = None,
-    id: Key = None,
-    context: Context = None,
-    bus: options.Kafka = DEFAULT_KAFKA,
+@runs.command()
+def show(
+    run: RunId,
+    bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
 ) -> None:
-    """Do one run on a deployment, and wait for it.
+    """Show a run's calls, and how it ended or what it is waiting on."""
+    from toolbus.cli import trajectories
+    from toolbus.cli.process import run_async
 
-    Ctrl-C leaves the run going. A call that needs approval waits for `client.decide`.
-    """
-    from toolbus.cli import watching
-    from toolbus.cli.process import require_kafka, run_async
+    run_async(trajectories.print_run(bus, namespace, run, as_json=json))
 
-    require_kafka(bus)
-    input, attachments, values = _read_text(text), _read_files(attach), _parse_context(context)
-    result = run_async(
-        watching.run_there(
-            bus,
-            namespace,
-            lambda client: client.submit(
-                agent,
-                input,
-                attachments=attachments,
-                conversation=conversation,
-                id=id,
-                context=values,
-            ),
-        )
+
+@runs.command()
+def export(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="All that match, if none.")
+    ] = None,
+    agent: OfAgent = None,
+    status: OfStatus = None,
+    conversation: OfConversation = None,
+    since: Since = None,
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+) -> None:
+    """Print one line of JSON for each call, the oldest run first."""
+    from toolbus.cli import trajectories
+    from toolbus.cli.process import run_async
+
+    if ids and (agent or status or conversation or since):
+        raise ConfigError("Give either runs' ids or filters, not both.")
+    run_async(
+        trajectories.export(bus, namespace, ids or _filter(agent, status, conversation, since))
     )
-    watching.conclude(result, as_json=json)
+
+
+@runs.command()
+def stats(
+    agent: OfAgent = None,
+    since: Since = None,
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Show each tool's errors, invalid arguments, repeats, retries, latency and result size."""
+    from toolbus.cli import trajectories
+    from toolbus.cli.process import run_async
+
+    wanted = _filter(agent, None, None, since)
+    run_async(trajectories.print_stats(bus, namespace, wanted, as_json=json))
 
 
 @runs.command()
@@ -150,6 +122,8 @@ def retry(
         str | None,
         typer.Option("--app", help="Run every role of APP here, as SQLite needs.", metavar="APP"),
     ] = None,
+    mcp: options.Mcp = None,
+    blobs: options.Blobs = None,
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
@@ -157,16 +131,16 @@ def retry(
     """Take a failed run up from its last turn, and wait for it. No finished call runs again."""
     from contextlib import redirect_stdout
 
-    from toolbus.app import load_app
     from toolbus.bus import is_embedded
     from toolbus.cli import watching
+    from toolbus.cli.loading import load
     from toolbus.cli.process import run_async
 
     if app is None and is_embedded(bus):
         raise ConfigError(f"No other process can serve {bus}. Add --app APP.")
     with redirect_stdout(sys.stderr):
         result = run_async(
-            watching.run_here(load_app(app), bus, namespace, lambda client: client.retry(run))
+            watching.run_here(load(app, mcp), bus, namespace, blobs, lambda c: c.retry(run))
             if app
             else watching.run_there(bus, namespace, lambda client: client.retry(run))
         )
@@ -181,11 +155,10 @@ def cancel(
     json: options.Json = False,
 ) -> None:
     """Stop a run's model call and tools. Its conversation can go on."""
-    from toolbus.cli.process import run_async
-    from toolbus.client import Client
+    from toolbus.cli.process import existing_client, run_async
 
     async def ask() -> str:
-        async with Client(bus, namespace=namespace) as client:
+        async with existing_client(bus, namespace) as client:
             status = (await client.get(run)).status
             if status not in ("running", "awaiting_approval"):
                 return f"already {status}"
@@ -195,40 +168,22 @@ def cancel(
     print_rows([{"run": run, "outcome": run_async(ask())}], ["run", "outcome"], as_json=json)
 
 
-def _choose_agent(app: str, names: list[str], wanted: str | None) -> str:
-    if not names:
-        raise ConfigError(f"{app} defines no agents. Assign an Agent(...) to a top-level name.")
-    if wanted is None and len(names) > 1:
-        raise ConfigError(f"{app} has several agents. Give --agent: {', '.join(names)}.")
-    if wanted is not None and wanted not in names:
-        raise NotFound(f"{app} has no agent named {wanted!r}. Choose from: {', '.join(names)}.")
-    return wanted or names[0]
+@conversations.command()
+def delete(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="As `runs show` gives it.")],
+    blobs: options.Blobs = None,
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Cancel a conversation's runs, and erase its history and its blobs.
 
+    Its records stay in the bus's topics until their retention ends. --blobs is needed only on a
+    SQLite file; on Kafka the aggregator has it.
+    """
+    from toolbus.cli import erasing
+    from toolbus.cli.process import run_async
 
-def _read_text(text: str) -> str:
-    from toolbus.client.messages import MAX_INPUT_BYTES
-
-    if text != "-":
-        return text
-    try:
-        return sys.stdin.buffer.read(MAX_INPUT_BYTES + 4).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ConfigError("Standard input must be UTF-8 text of at most 4 MiB.") from None
-
-
-def _read_files(paths: list[Path] | None) -> "list[Attachment]":
-    from toolbus.wire.attachments import Attachment
-
-    return [Attachment.from_file(path) for path in paths or ()]
-
-
-def _parse_context(text: str | None) -> dict[str, Any]:
-    import json
-
-    try:
-        values = json.loads(text or "{}")
-    except (ValueError, RecursionError):
-        values = None
-    if not isinstance(values, dict):
-        raise ConfigError("""--context must be a JSON object, such as '{"tenant": "acme"}'.""")
-    return values
+    outcome = run_async(erasing.erase(bus, namespace, name, blobs))
+    columns = ["conversation", "outcome"]
+    print_rows([{"conversation": name, "outcome": outcome}], columns, as_json=json)

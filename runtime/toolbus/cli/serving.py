@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass
 
+from toolbus.blobs import Blobs, open_blobs
 from toolbus.bus import open_bus
 from toolbus.catalog import Deployment, create_deployment
 from toolbus.cli.process import require_kafka, run_async
@@ -15,7 +16,7 @@ from toolbus.wire.topics import DEFAULT_PARTITIONS
 
 log = logging.getLogger("toolbus")
 
-Start = Callable[[Deployment], AbstractAsyncContextManager[Role]]
+Start = Callable[[Deployment, Blobs | None], AbstractAsyncContextManager[Role]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Placement:
     bus: str
     namespace: str
     partitions: int | None
+    blobs: str | None
     host: str
     port: int | None
     log_level: str
@@ -37,6 +39,7 @@ def serve(title: str, start: Start, placement: Placement) -> None:
 
 async def _serve(title: str, start: Start, placement: Placement) -> None:
     role: Role | None = None
+    blobs = open_blobs(placement.blobs, placement.namespace)
 
     def problem() -> str | None:
         return role.problem() if role else "starting or stopping"
@@ -47,7 +50,7 @@ async def _serve(title: str, start: Start, placement: Placement) -> None:
             log.info("Probes are at http://%s:%d/readyz", placement.host, port)
         bus = await stack.enter_async_context(open_bus(placement.bus, placement.namespace))
         deployment = await create_deployment(bus, placement.partitions or DEFAULT_PARTITIONS)
-        role = await stack.enter_async_context(start(deployment))
+        role = await stack.enter_async_context(start(deployment, blobs))
         try:
             while problem():
                 await asyncio.sleep(0.05)

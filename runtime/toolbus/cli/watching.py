@@ -25,11 +25,19 @@ HINT_SECONDS = 10.0
 CANCEL_SECONDS = 3.0
 
 
-async def run_here(app: "App", bus: str, namespace: str, begin: Begin) -> RunResult:
+async def run_here(
+    app: "App", bus: str, namespace: str, blobs: str | None, begin: Begin
+) -> RunResult:
     from toolbus.local import Runtime
 
     runtime = Runtime(
-        app.agents, app.tools, bus=bus, namespace=namespace, lifespan=app.lifespan, service=app.name
+        app.agents,
+        app.tools,
+        bus=bus,
+        namespace=namespace,
+        lifespan=app.lifespan,
+        service=app.name,
+        blobs=blobs,
     )
     async with runtime as client:
         handle = await begin(client)
@@ -69,7 +77,7 @@ async def run_there(bus: str, namespace: str, begin: Begin) -> RunResult:
                     if not event.seq:
                         continue
                     if isinstance(event, ApprovalRequested):
-                        say(f"{event.tool} awaits approval: client.decide({event.call!r}, True)")
+                        say(f"{event.tool} waits for `toolbus approvals approve {event.call}`")
                     if text := hint_after(event, display.view):
                         hint = later(HINT_SECONDS, say, text)
         except asyncio.CancelledError:

@@ -186,10 +186,7 @@ class Client:
             self._feeds.discard(feed)
 
     async def _view(self, run: str) -> RunView:
-        view = RunView()
-        for event in await run_history(await self._open(), check_run_id(run)):
-            view.apply(event)
-        return view
+        return RunView.of(await run_history(await self._open(), check_run_id(run)))
 
     async def _start(self, message: Message) -> RunHandle:
         deployment = await self._open()

@@ -106,7 +106,7 @@ def delete(draft: Draft) -> None:
         finish(draft, "cancelled", "deleted", _DELETED)
     draft.commands += [Delete(id=child) for child in state.children]
     draft.commands.append(DeleteBlobs(state.folder))
-    draft.notify(ConversationDeleted, state.key)
+    draft.notify(ConversationDeleted, state.key, existed=bool(state.run or state.finished))
 
 
 def bundle(draft: Draft) -> None:

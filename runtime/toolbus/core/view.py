@@ -1,9 +1,12 @@
 """A run as its events show it, for the client, the command line and the gateway alike."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
+from toolbus.errors import NotFound
 from toolbus.wire import events
+from toolbus.wire.inbox import Decision
 from toolbus.wire.reports import CallReport, RunResult
 from toolbus.wire.transcript import Usage
 
@@ -18,6 +21,13 @@ class RunView:
     calls: dict[str, CallReport] = field(default_factory=dict)
     approvals: dict[str, events.ApprovalRequested] = field(default_factory=dict)
     last: events.Event | None = None
+
+    @classmethod
+    def of(cls, history: Iterable[events.Event]) -> Self:
+        view = cls()
+        for event in history:
+            view.apply(event)
+        return view
 
     def apply(self, event: events.Event) -> None:
         """Take the run's next event. Repeats and notices change nothing."""
@@ -107,3 +117,16 @@ class RunView:
             case events.RunSubmitted():
                 return ["a model worker, or an earlier run of the conversation"]
         return ["a model worker"]
+
+
+def check_decision(history: Iterable[events.Event], ours: Decision) -> bool:
+    """Whether it has counted yet. Raises `NotFound` if something else came first."""
+    for event in history:
+        if isinstance(event, events.ApprovalDecided) and event.call == ours.id:
+            if (event.approved, event.by, event.reason) == (ours.approve, ours.by, ours.reason):
+                return True
+            verb = "approved" if event.approved else "denied"
+            raise NotFound(f"{event.by or 'Somebody'} had already {verb} call {ours.id}.")
+        if isinstance(event, events.CallFinished) and event.report.id == ours.id:
+            raise NotFound(f"Call {ours.id} ended before the decision came: {event.report.error}")
+    return False

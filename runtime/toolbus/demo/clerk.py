@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from toolbus.testing import Seen, SeenResult, call
 from toolbus.wire.transcript import ModelCall
 
-EXAMPLE = "Quote for Ada: 3 x green tea (TEA-01), 2 x blue mug (MUG-99)"
+EXAMPLE = "Send a quote for Ada: 3 x green tea (TEA-01), 2 x blue mug (MUG-99)"
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,12 @@ def clerk(seen: Seen) -> str | list[ModelCall]:
         known.missing(_lookups(asked))
         or known.missing([_search(item) for item in unrecognised])
         or known.missing(_lookups(items))
-        or _quote(customer[1], asked, items, known)
+        or _quote(customer[1], asked, items, known, "send" in seen.input.lower())
     )
 
 
 def _quote(
-    customer: str, asked: list[Item], items: list[Item], known: _Known
+    customer: str, asked: list[Item], items: list[Item], known: _Known, sending: bool
 ) -> str | list[ModelCall]:
     lines, notes = [], []
     for given, item in zip(asked, items, strict=True):
@@ -92,6 +92,11 @@ def _quote(
     if written := known.value(write):
         quote = json.loads(written)
         heading = f"Quote {quote['quote']} for {customer} comes to EUR {quote['total']}."
+        send = call("quote_send", quote=quote["quote"], customer=customer)
+        if sending and known.missing([send]):
+            return [send]
+        if sending and (sent := known.result(send)):
+            heading += " It was sent." if sent.status == "ok" else f" Not sent: {sent.status}."
     else:
         heading = f"No quote was written for {customer}."
     return "\n".join([heading, *(f"- {note}" for note in notes)])

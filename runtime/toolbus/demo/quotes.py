@@ -1,4 +1,4 @@
-"""The quote book's tool: a write, so it runs at most once."""
+"""The quote book's tools: a write, which runs at most once, and one that needs approval too."""
 
 import os
 import sqlite3
@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from toolbus import Context, tool
+from toolbus import Context, ToolError, tool
 
 
 class Line(BaseModel):
@@ -21,6 +21,7 @@ class Line(BaseModel):
 async def lifespan() -> AsyncIterator[sqlite3.Connection]:
     with closing(sqlite3.connect(os.environ.get("SHOP_QUOTES_FILE", ":memory:"))) as book:
         book.execute("CREATE TABLE IF NOT EXISTS quotes (call TEXT UNIQUE, customer, total)")
+        book.execute("CREATE TABLE IF NOT EXISTS outbox (call TEXT UNIQUE, quote, customer)")
         yield book
 
 
@@ -40,3 +41,19 @@ async def quote_write(
             "INSERT INTO quotes VALUES (?, ?, ?)", [context.call_id, customer, total]
         )
     return {"quote": f"Q-{row.lastrowid:04}", "total": total}
+
+
+@tool(effect="irreversible", timeout=5)
+async def quote_send(quote: str, customer: str, context: Context) -> str:
+    """Send a quote to its customer, and return a confirmation. Call once, after quote_write.
+
+    Args:
+        quote: Its number, such as "Q-0001".
+        customer: Who it is for.
+    """
+    with context.resources as book:
+        written = "SELECT 1 FROM quotes WHERE printf('Q-%04d', rowid) = ? AND customer = ?"
+        if not book.execute(written, [quote, customer]).fetchone():
+            raise ToolError(f"{customer} has no quote {quote}. Write one with quote_write.")
+        book.execute("INSERT INTO outbox VALUES (?, ?, ?)", [context.call_id, quote, customer])
+    return f"Sent {quote} to {customer}."

@@ -5,7 +5,7 @@ import os
 from toolbus import Agent
 from toolbus.demo.clerk import clerk
 from toolbus.demo.pricing import price_lookup
-from toolbus.demo.quotes import lifespan, quote_write
+from toolbus.demo.quotes import lifespan, quote_send, quote_write
 from toolbus.demo.stock import stock_level, stock_search
 from toolbus.testing import ScriptedModel
 
@@ -18,7 +18,7 @@ _MODELS = {
 
 model = next((name for key, name in _MODELS.items() if os.environ.get(key, "").strip()), None)
 
-tools = [stock_level, stock_search, price_lookup, quote_write]
+tools = [stock_level, stock_search, price_lookup, quote_write, quote_send]
 
 shop = Agent(
     "shop",
@@ -26,7 +26,7 @@ shop = Agent(
     tools=["stock_*", "price_*", "quote_*"],
     instructions=(
         "You write quotes for a tea shop. Look up the stock and the price of every product, all "
-        "at once. If a code is wrong, search for the product by name. Then write one quote, and "
-        "answer with its number, its total and anything you corrected."
+        "at once. If a code is wrong, search for the product by name. Then write one quote, send "
+        "it if you are asked to, and answer with its number, its total and anything you corrected."
     ),
 )

@@ -134,6 +134,8 @@ class ConversationDeleted(EventBase):
     """A notice, with the conversation's key as its `run`: forget the runs that began before it."""
 
     type: Literal["conversation_deleted"] = "conversation_deleted"
+    existed: bool = True
+    """False if there was nothing left to delete but its runs' events."""
 
 
 class TextDelta(EventBase):

@@ -7,6 +7,7 @@ from toolbus.wire.tools import Effect
 from toolbus.wire.transcript import CallStatus, Usage
 
 FinalStatus = Literal["completed", "stopped", "failed", "cancelled"]
+RunStatus = Literal["running", "awaiting_approval", FinalStatus]
 
 
 Refusal = Literal[
@@ -74,7 +75,7 @@ class RunResult(Value):
     id: str
     conversation: str
     agent: str
-    status: FinalStatus | Literal["running", "awaiting_approval"]
+    status: RunStatus
     reason: str | None = None
     """A code for why the run did not complete."""
     message: str | None = None

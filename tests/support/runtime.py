@@ -1,3 +1,5 @@
+"""Fixtures that run an agent in this process."""
+
 from contextlib import AsyncExitStack
 
 import pytest
@@ -11,10 +13,10 @@ from toolbus import Agent, Runtime
 def runtime():
     """A Runtime with one agent, named "agent", that may call all of `tools`."""
 
-    def build(model, *tools, bus="memory://", lifespan=None, namespace=None, **options):
+    def build(model, *tools, bus="memory://", lifespan=None, namespace=None, blobs=None, **options):
         agent = Agent("agent", model=model, **{"tools": ["*"]} | options)
         namespace = namespace or new_namespace()
-        return Runtime([agent], tools, bus=bus, lifespan=lifespan, namespace=namespace)
+        return Runtime([agent], tools, bus=bus, lifespan=lifespan, namespace=namespace, blobs=blobs)
 
     return build
 
@@ -59,3 +61,8 @@ async def openai(serve):
 async def server(serve, request):
     """Runs a test once for each API."""
     return await serve(request.param)
+
+
+def report(seen):
+    """A last step for a script."""
+    return " | ".join(f"{result.status}: {result.content}" for result in seen.results)

@@ -1,0 +1,162 @@
+"""The index itself: a temporary SQLite database, which the bus can always fill again."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
+
+from toolbus.core.view import RunView
+from toolbus.index.rows import OpenApproval, RunSummary, open_approval, summary_of
+from toolbus.index.stats import CallFacts, facts_of
+from toolbus.wire.base import encode, tenant_of
+from toolbus.wire.events import CallFinished, ConversationDeleted, Event, RunSubmitted
+from toolbus.wire.ids import key_of_conversation, run_of
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
+_TABLES = """
+PRAGMA journal_mode = OFF;
+PRAGMA secure_delete = ON;
+CREATE TABLE events (run, seq, at, json, PRIMARY KEY (run, seq));
+CREATE TABLE runs (run PRIMARY KEY, at, agent, status, tenant, json);
+CREATE INDEX runs_by_time ON runs (at, run);
+CREATE TABLE approvals (call PRIMARY KEY, run, at, tenant, json);
+CREATE INDEX approvals_by_run ON approvals (run);
+CREATE TABLE calls (run, at, tool, failed, invalid, repeated, retried, duration, result_bytes);
+CREATE INDEX calls_by_run ON calls (run);
+CREATE INDEX calls_by_time ON calls (at);
+"""
+
+Cursor = tuple[float, str]
+"""The time and the id of the last item of a page."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunFilter:
+    agent: str | None = None
+    status: str | None = None
+    conversation: str | None = None
+    tenant: str | None = None
+    since: float = 0
+
+    @property
+    def values(self) -> dict[str, object]:
+        key = "" if self.conversation is None else key_of_conversation(self.conversation)
+        named = {name: getattr(self, name) for name in ("agent", "status", "tenant", "since")}
+        return named | {"key": key}
+
+
+_MATCHES = """
+    runs.at >= :since AND runs.run LIKE :key || '%' AND (:agent IS NULL OR agent = :agent)
+    AND (:status IS NULL OR status = :status) AND (:tenant IS NULL OR tenant = :tenant)
+"""
+
+
+class RunIndex:
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("")
+        self._db.executescript(_TABLES)
+        self._open: dict[str, RunView] = {}
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, events: Iterable[Event]) -> set[str]:
+        """Take events in their topic's order, repeats included. Returns the runs that changed."""
+        changed: set[str] = set()
+        with self._db:
+            for event in events:
+                if isinstance(event, ConversationDeleted):
+                    changed.update(self._forget_conversation(event))
+                elif event.seq and self._keep(event):
+                    changed.add(event.run)
+            for run in changed & self._open.keys():
+                self._summarise(run, self._open[run])
+        return changed
+
+    def _keep(self, event: Event) -> bool:
+        if isinstance(event, RunSubmitted):
+            # An id can be used again once its conversation has expired.
+            earlier = "SELECT 1 FROM events WHERE run = ? AND at < ? LIMIT 1"
+            if self._db.execute(earlier, [event.run, event.at]).fetchone():
+                self._forget([event.run])
+        row = [event.run, event.seq, event.at, encode(event)]
+        if not self._db.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", row).rowcount:
+            return False
+        view = self._open.get(event.run)
+        if view is None or event.seq <= view.seq:
+            self._open[event.run] = self.view(event.run)
+        else:
+            view.apply(event)
+        if isinstance(event, CallFinished):
+            row = [event.run, event.at, *facts_of(event.report)]
+            self._db.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        return True
+
+    def _summarise(self, run: str, view: RunView) -> None:
+        tenant = tenant_of(view.submitted.context) if view.submitted else None
+        if row := summary_of(view):
+            values = [run, row.submitted_at, row.agent, row.status, tenant, encode(row)]
+            self._db.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", values)
+        self._db.execute("DELETE FROM approvals WHERE run = ?", [run])
+        # A sub-agent's approvals are in its callers' events too.
+        self._db.executemany(
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?)",
+            [
+                (call, run, request.at, tenant, encode(open_approval(view, request)))
+                for call, request in view.approvals.items()
+                if run_of(call) == run
+            ],
+        )
+        if view.final:
+            del self._open[run]
+
+    def _forget_conversation(self, deleted: ConversationDeleted) -> list[str]:
+        found = self._db.execute(
+            "SELECT run FROM events WHERE run > ? AND run < ? GROUP BY run HAVING min(at) <= ?",
+            [f"{deleted.run}-", f"{deleted.run}.", deleted.at],
+        )
+        return self._forget([run for (run,) in found])
+
+    def _forget(self, runs: list[str]) -> list[str]:
+        for table in ("events", "runs", "approvals", "calls"):
+            self._db.executemany(f"DELETE FROM {table} WHERE run = ?", [[run] for run in runs])
+        for run in runs:
+            self._open.pop(run, None)
+        return runs
+
+    def events(self, run: str, after: int = 0) -> list[Event]:
+        query = "SELECT json FROM events WHERE run = ? AND seq > ? ORDER BY seq"
+        return [_EVENT.validate_json(json) for (json,) in self._db.execute(query, [run, after])]
+
+    def view(self, run: str) -> RunView:
+        return RunView.of(self.events(run))
+
+    def runs(
+        self, wanted: RunFilter, limit: int = -1, before: Cursor = (float("inf"), "")
+    ) -> Iterator[RunSummary]:
+        """The latest first."""
+        found = self._db.execute(
+            f"SELECT json FROM runs WHERE {_MATCHES} AND (at, run) < (:at, :run) "
+            "ORDER BY at DESC, run DESC LIMIT :limit",
+            wanted.values | {"at": before[0], "run": before[1], "limit": limit},
+        )
+        return (RunSummary.model_validate_json(json) for (json,) in found)
+
+    def approvals(
+        self, tenant: str | None = None, limit: int = -1, after: Cursor = (0, "")
+    ) -> list[OpenApproval]:
+        """The oldest first."""
+        found = self._db.execute(
+            "SELECT json FROM approvals WHERE (:tenant IS NULL OR tenant = :tenant) "
+            "AND (at, call) > (:at, :call) ORDER BY at, call LIMIT :limit",
+            {"tenant": tenant, "at": after[0], "call": after[1], "limit": limit},
+        )
+        return [OpenApproval.model_validate_json(json) for (json,) in found]
+
+    def calls(self, wanted: RunFilter) -> Iterator[CallFacts]:
+        """The finished calls of the runs that match."""
+        columns = ", ".join(CallFacts._fields)
+        query = f"SELECT {columns} FROM calls JOIN runs USING (run) WHERE {_MATCHES}"
+        return map(CallFacts._make, self._db.execute(query, wanted.values))
