@@ -15,7 +15,9 @@ from toolbus.services.aggregator import aggregator
 from toolbus.services.executor import executor, topic_of
 from toolbus.services.model_worker import model_worker
 from toolbus.services.role import until_ready
+from toolbus.toolkits.code.kit import CodeMode
 from toolbus.tools import Tool, Toolkit
+from toolbus.wire.built_in import RUN_CODE
 from toolbus.wire.topics import DEFAULT_PARTITIONS
 
 DRAIN_SECONDS = 5.0
@@ -50,6 +52,8 @@ class Runtime:
         self._agents = distinct_agents(agents)
         implied = tool_objects(self._agents) if self._embedded else []
         self._tools = distinct_tools([*tools, *implied])
+        if self._embedded:
+            self._tools = _with_code_mode(self._tools, self._agents)
         self._url, self._namespace, self._lifespan = bus, namespace, lifespan
         self._blobs = open_blobs(blobs, namespace)
         # A file has one owner at a time, whose name must not decide which calls it finds there.
@@ -101,3 +105,10 @@ class Runtime:
             await tools.remove([n for n, e in tools.entries.items() if e.route.topic not in served])
             gone = agents.entries.keys() - {agent.name for agent in self._agents}
             await agents.write(dict.fromkeys(gone))
+
+
+def _with_code_mode(tools: list[Tool | Toolkit], agents: Iterable[Agent]) -> list[Tool | Toolkit]:
+    others = [each for each in tools if not isinstance(each, CodeMode)]
+    wanted = any(RUN_CODE in spec_of(agent).tools for agent in agents)
+    served = any(each.name == RUN_CODE for each in others)
+    return [*others, CodeMode(private_bus=True)] if wanted and not served else others

@@ -1,8 +1,15 @@
+import json
+import re
+import shutil
+
 import pytest
 
 from tests.project.pages import ROOT, blocks, follow, read
 from tests.support.vendors import AnthropicServer, Say
 from toolbus import Context
+from toolbus.wire.inbox import Result
+from toolbus.wire.tools import ToolEntry
+from toolbus.wire.work import ToolCall
 
 LAPTOP, KAFKA = read("docs/tutorial.md").split("## Services on Kafka")
 
@@ -69,3 +76,24 @@ async def test_the_model_settings_reach_the_provider():
 
 async def test_the_demo_request():
     assert "EUR 15.20" in await follow(read("docs/cli.md"))
+
+
+@pytest.mark.parametrize("page", ["safeguards", "trajectories", "toolkits"])
+async def test_a_page_prints_what_it_says(page):
+    assert await follow(read(f"docs/{page}.md"))
+
+
+def test_the_openapi_example_loads(tmp_path):
+    shutil.copy(ROOT / "tests/toolkits/pets.yaml", tmp_path)
+    (example,) = (body for _, body in blocks(read("docs/toolkits.md")) if "# pets.py" in body)
+
+    exec(example, defined := {})
+
+    assert defined["pets"].patterns == ["pets_getPet", "pets_putPet"]
+
+
+def test_the_protocols_examples_are_records():
+    examples = re.findall(r"```json\n(.*?)```", read("docs/protocol.md"), re.DOTALL)
+
+    for example, kind in zip(examples, (ToolEntry, ToolCall, Result), strict=True):
+        assert kind.model_validate_json(example).model_fields_set == json.loads(example).keys()

@@ -7,7 +7,7 @@ import yaml
 from scripts import generate
 from scripts.record_schemas import ANY_TOOL, COMMON, SHAPES, file_of
 from tests.support.waiting import eventually, next_event
-from toolbus import Agent, Runtime, tool
+from toolbus import Agent, Context, Runtime, tool
 from toolbus.bus import Partition
 from toolbus.bus.sqlite import SqliteBus
 from toolbus.testing import ScriptedModel, call
@@ -53,7 +53,8 @@ async def test_the_records_of_a_real_run_fit_their_schemas(monkeypatch):
     monkeypatch.setattr(SqliteBus, "send", recording)
 
     @tool(effect="irreversible")
-    def pay(euros: int) -> str:
+    def pay(euros: int, context: Context) -> str:
+        context.progress("Paying.")
         return "paid"
 
     def parked_snapshot():
@@ -77,7 +78,7 @@ async def test_the_records_of_a_real_run_fit_their_schemas(monkeypatch):
     "change", [{"id": "no id"}, {"kind": "other"}, {"agent": {"name": "a"}}, {"input": 1}]
 )
 def test_a_broken_record_does_not_fit(change):
-    agent = {"name": "a", "model": "openai:any"}
+    agent = {"name": "a", "model": {"name": "openai:any"}}
     message = {"kind": "message", "id": f"{0:020}-{0:012}", "conversation": "c", "agent": agent}
 
     assert validator(INBOX.name).is_valid(message)

@@ -8,15 +8,21 @@ from typer.main import get_command
 
 from tests.project.pages import PAGES, read
 from toolbus.agent import agent
+from toolbus.blobs import reading
+from toolbus.blobs import store as blobs
 from toolbus.bus import MAX_BACKLOG_BYTES, sending
 from toolbus.bus.kafka import admin
 from toolbus.bus.sqlite import store
 from toolbus.cli import app
 from toolbus.client import messages
-from toolbus.core import backoff, closing, draft, runs, timers, turns
+from toolbus.core import backoff, closing, delegation, draft, runs, steps, timers, turns
+from toolbus.evaluation import cases
 from toolbus.providers.failures import Reason
 from toolbus.services import dead_letters, deltas, endings
-from toolbus.tools import results, schema
+from toolbus.toolkits.code import sandbox, sealing
+from toolbus.toolkits.http import endpoint
+from toolbus.toolkits.mcp import connection
+from toolbus.tools import guarding, results, schema, secrets
 from toolbus.tools.options import Settings
 from toolbus.wire import attachments, events, text, topics
 from toolbus.wire.agents import RunLimits
@@ -33,6 +39,19 @@ LIMITS = {
     "Schema of a tool": schema.MAX_SCHEMA_BYTES,
     "Nesting of arguments or context": text.MAX_JSON_DEPTH,
     "Result of a tool": results.MAX_RESULT_BYTES,
+    "Offloaded result": blobs.MAX_BLOB_BYTES,
+    "Page of `read_result`": reading.PAGE_BYTES,
+    "Reply of an HTTP tool": endpoint.MAX_REPLY_BYTES,
+    "Tools of an MCP server": connection.MAX_TOOLS,
+    "A guard, check or agent's rule": guarding.GUARD_SECONDS,
+    "Secret in a file": secrets.MAX_SECRET_BYTES,
+    "Agents calling agents": delegation.MAX_DEPTH,
+    "Calls in a turn, with those that scripts make": steps.MAX_CALLS_WITH_CHILDREN,
+    "Running time of a script": sandbox.MAX_SECONDS,
+    "Memory of a script": sandbox.MAX_MEMORY_BYTES,
+    "What a script prints": sandbox.MAX_PRINTED_BYTES,
+    "A waiting script, compressed": sealing.MAX_STATE_BYTES,
+    "File of cases, or OpenAPI document": cases.MAX_FILE_BYTES,
     "Error message of a tool": endings.MAX_ERROR_CHARS,
     "Progress message of a tool": deltas.MAX_PROGRESS_CHARS,
     "An attachment, or those of one result": attachments.MAX_ATTACHED_BYTES,
@@ -108,4 +127,6 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.+)", read(target), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                heading.lower().replace(",", "").replace(" ", "-") for heading in headings
+            ]

@@ -69,7 +69,11 @@ def test_calls_are_counted_and_writes_run_only_when_asked(evaluate, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("", "has no cases"), ('\n{"input": "x", "call": []}', "line 2: call"), ("[", "line 1: Invalid JSON")],
+    [
+        ("", "has no cases"),
+        ('\n{"input": "x", "call": []}', "line 2: call"),
+        ("[", "line 1: Invalid JSON"),
+    ],
 )
 def test_a_bad_file_is_refused_with_its_line(evaluate, text, cause):
     assert_refused(evaluate(text), 2, cause, "such as")

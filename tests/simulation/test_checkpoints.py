@@ -91,9 +91,10 @@ async def test_what_a_former_owner_writes_late_overwrites_nothing(world):
     for _ in range(2):
         world.replace("aggregator")
         await asyncio.sleep(15)
-    await say(client)
+        await say(client)
+    await asyncio.sleep(3)
 
-    assert history_length(world) == 5
+    assert history_length(world) == 7
     assert stored(world).superseded() == []
 
 

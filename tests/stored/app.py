@@ -2,7 +2,7 @@
 
 import asyncio
 
-from toolbus import Agent, Limits, tool
+from toolbus import Agent, Context, Limits, Step, tool
 from toolbus.providers import ProviderError
 from toolbus.testing import ScriptedModel, call
 
@@ -31,6 +31,13 @@ def build(paid, *, recording=False):
         """Close an account."""
         return f"Closed {account}."
 
+    @tool(effect="read", queue_timeout=CENTURY)
+    async def wind_up(context: Context) -> object:
+        """Have another agent close the savings account."""
+        if context.resumed:
+            return f"{context.resumed.state} {context.resumed.results[0].content}"
+        return Step([("closer", {"input": "Savings."})], state="Wound up:")
+
     def model(seen):
         if failures:
             raise failures.pop()
@@ -42,8 +49,11 @@ def build(paid, *, recording=False):
             call("pay", payee="queued"),
             call("close_account", account="Zoë"),
             call("invented"),
+            call("wind_up"),
         ]
 
     limits = Limits(duration=CENTURY, approval_wait=CENTURY, conversation_idle=CENTURY)
-    tools = [balance, pay, close_account]
-    return Agent("clerk", model=ScriptedModel(model), tools=tools, limits=limits), tools
+    tools = [balance, pay, close_account, wind_up]
+    closing = ScriptedModel(call("close_account", account="savings"), "Closed.")
+    closer = Agent("closer", model=closing, tools=[close_account], limits=limits)
+    return Agent("clerk", model=ScriptedModel(model), tools=[*tools, closer], limits=limits), tools

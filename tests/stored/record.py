@@ -35,7 +35,9 @@ async def record(folder):
     async with Runtime([agent]) as client:
         done = await client.run("clerk", "Hello.", conversation="stored", id="done")
         waiting = await client.submit("clerk", "Settle up.", conversation="stored", id="waiting")
-        await next_event(waiting, "approval_requested")
+        for account in ("Zoë", "savings"):
+            await next_event(waiting, "approval_requested", arguments={"account": account})
+        await client.delete("never begun")
         deployment = client._deployment
         # Records of the remaining kinds, about work that is over.
         deployment.post(inbox.Cancel(id=done.id))

@@ -23,7 +23,14 @@ from toolbus.wire.base import FORMAT_VERSION, Decoder, encode
 HERE = Path(__file__).parent
 RECORDS = [
     *get_args(inbox.InboxRecord),
-    *(work.ModelRequest, work.ToolCall, work.Signal, work.DeadLetter, events.EventBatch),
+    *(
+        work.ModelRequest,
+        work.ScreenRequest,
+        work.ToolCall,
+        work.Signal,
+        work.DeadLetter,
+        events.EventBatch,
+    ),
     *(agents.AgentSpec, tools.ToolEntry, tools.Layout, Snapshot, Checkpoint),
 ]
 BY_KIND = {record.model_fields["kind"].default: record for record in RECORDS}
@@ -72,11 +79,13 @@ async def finish(fixture, monkeypatch, **place):
         assert (await client.get(runs["done"])).output == "Hello."
         waiting = await client.get(runs["waiting"])
         assert waiting.status == "awaiting_approval"
-        await client.decide(waiting.calls[3].id, True)
+        for call in (waiting.calls[3], *(await client.get(waiting.calls[6].child_run)).calls):
+            await client.decide(call.id, True)
 
         assert (await eventually(last_run)).output == "Hello. | Settle up. | Thanks."
         finished = await client.get(runs["waiting"])
-    assert finished.output == "Hello. | Settle up. | ok | unknown | ok | ok | error"
+    assert finished.output == "Hello. | Settle up. | ok | unknown | ok | ok | error | ok"
+    assert finished.calls[5].summary == "Wound up: Closed."
     assert paid == ["queued"], "the payment that had begun is not made again"
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.programs import missing
 from toolbus.broker import LocalKafka
 from toolbus.broker.jars import cached_jars
 from toolbus.broker.programs import find_java, find_maven
@@ -13,15 +14,12 @@ from toolbus.errors import ToolbusError
 
 
 def require_kafka() -> None:
-    """Skip where Kafka cannot run. In CI, fail instead: a skip there would go unnoticed."""
     try:
         find_java()
         if not cached_jars().is_dir():
             find_maven()
     except ToolbusError as error:
-        if os.environ.get("CI") == "true":
-            pytest.fail(str(error), pytrace=False)
-        pytest.skip(str(error))
+        missing(str(error))
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from toolbus.core.draft import size_of
 from toolbus.core.toolset import allows, is_pattern
 from toolbus.errors import ConfigError
 from toolbus.providers import Provider
-from toolbus.tools import Tool
+from toolbus.tools import Tool, Toolkit
 from toolbus.tools.guarding import Guard, check_guards, name_of
 from toolbus.tools.schema import InputSchema
 from toolbus.wire.agents import AgentSpec, ApprovalRule, Guards, Limits, RunLimits
@@ -31,7 +31,7 @@ class Agent:
         model: `provider:name`, such as "anthropic:claude-sonnet-5-5", a `Model`, or a
             `ScriptedModel`.
         instructions: The system prompt.
-        tools: Names, glob patterns, or tools and agents, which stand for their names.
+        tools: Names, glob patterns, or tools, toolkits and agents, which stand for their names.
         limits: Where a run is stopped.
         fallbacks: Models to try, in order, when the one before fails.
         stream: Whether the provider streams its reply.
@@ -58,7 +58,7 @@ class Agent:
         *,
         model: str | Model | Provider,
         instructions: str = "",
-        tools: "Iterable[str | Tool | Agent]" = (),
+        tools: "Iterable[str | Tool | Toolkit | Agent]" = (),
         limits: Limits | None = None,
         fallbacks: Iterable[str | Model | Provider] = (),
         stream: bool = True,
@@ -74,7 +74,7 @@ class Agent:
         output_guards: Guard | Sequence[Guard] = (),
         description: str = "",
         tool_search: bool = False,
-        pinned: Iterable[str | Tool] = (),
+        pinned: Iterable[str | Tool | Toolkit] = (),
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise ConfigError(
@@ -85,7 +85,7 @@ class Agent:
         self.name = name
         self._code: dict[str, Any] = {}
         listed = self._list("tools", tools)
-        self._tools = [each for each in listed if isinstance(each, Tool)]
+        self._tools = [each for each in listed if isinstance(each, Tool | Toolkit)]
         self._agents = [each for each in listed if isinstance(each, Agent)]
         guards = Guards(
             input=self._named("input_guards", input_guards),
@@ -99,7 +99,7 @@ class Agent:
                 model=self._model(model),
                 fallbacks=tuple(map(self._model, self._list("fallbacks", fallbacks))),
                 instructions=instructions,
-                tools=tuple(self._tool_name(each) for each in listed if each not in self._agents),
+                tools=self._names(each for each in listed if each not in self._agents),
                 agents=tuple(each.name for each in self._agents),
                 limits=RunLimits(**dict(limits or ())),
                 stream=stream,
@@ -112,7 +112,7 @@ class Agent:
                 guards=None if guards == Guards() else guards,
                 description=description,
                 tool_search=tool_search,
-                pinned=tuple(map(self._tool_name, self._list("pinned", pinned))),
+                pinned=self._names(self._list("pinned", pinned)),
             )
         except ValidationError as error:
             raise ConfigError(f"Agent {name!r} is invalid: {describe_problems(error)}.") from None
@@ -138,6 +138,13 @@ class Agent:
         if isinstance(items, str) or not isinstance(items, Iterable):
             raise ConfigError(f"Agent {self.name!r}: {option} must be a list, as in [{items!r}].")
         return list(items)
+
+    def _names(self, tools: Iterable[object]) -> tuple[str, ...]:
+        return tuple(
+            name
+            for each in tools
+            for name in (each.patterns if isinstance(each, Toolkit) else [self._tool_name(each)])
+        )
 
     def _tool_name(self, tool: object) -> str:
         if isinstance(tool, Tool | Agent):
@@ -215,5 +222,5 @@ def with_sub_agents(agents: Iterable[Agent]) -> Iterator[Agent]:
             yield from with_sub_agents(agent._agents)
 
 
-def tool_objects(agents: Iterable[Agent]) -> list[Tool]:
+def tool_objects(agents: Iterable[Agent]) -> list[Tool | Toolkit]:
     return [tool for agent in agents for tool in agent._tools]

@@ -6,11 +6,11 @@ import typer
 
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
-from toolbus.cli.output import print_rows
+from toolbus.cli.output import EXIT_INCOMPLETE, print_rows
 from toolbus.errors import ConfigError
 
 agents = typer.Typer(help="Publish and list agents.", no_args_is_help=True)
-tools = typer.Typer(help="List and remove the catalog's tools.", no_args_is_help=True)
+tools = typer.Typer(help="List, check and remove tools.", no_args_is_help=True)
 
 
 @agents.command()
@@ -64,6 +64,35 @@ def list_tools(
     columns = ["name", "service", "effect", "queued", "summary"]
     if_none = "No tools yet. Serve some with `toolbus executor APP`."
     print_rows(rows, columns, as_json=json, if_none=if_none)
+
+
+@tools.command()
+def lint(
+    app: Annotated[
+        str | None, typer.Argument(metavar="[APP]", help="Without it or --mcp, the catalog.")
+    ] = None,
+    mcp: options.Mcp = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(help="A rule to leave out. Repeatable.", metavar="RULE")
+    ] = None,
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Find what makes tools hard for a model to use, and say how to fix it."""
+    from toolbus.cli import linting
+    from toolbus.cli.loading import load
+    from toolbus.cli.process import run_async
+    from toolbus.toolkits.lint import RULES
+
+    ignored = {rule.lower() for rule in ignore or ()}
+    if unknown := ignored.difference(RULES):
+        raise ConfigError(f"There is no rule {min(unknown)!r}. Choose from: {', '.join(RULES)}.")
+    found = linting.lint_app(load(app, mcp)) if app or mcp else linting.lint_catalog(bus, namespace)
+    findings = [each for each in run_async(found) if each.rule not in ignored]
+    linting.print_findings(findings, as_json=json)
+    if findings:
+        raise typer.Exit(EXIT_INCOMPLETE)
 
 
 @tools.command()

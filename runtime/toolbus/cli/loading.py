@@ -9,8 +9,6 @@ from toolbus.errors import ConfigError, NotFound
 
 
 def load(app: str | None, mcp: Path | None) -> App:
-    if app is None and mcp is None:
-        raise ConfigError("Give an APP, --mcp FILE, or both.")
     loaded = load_app(app) if app is not None else App("", [], [], None)
     if mcp is None:
         return loaded

@@ -26,6 +26,9 @@ def executor(
         str | None, typer.Argument(metavar="[APP]", help="A Python file, or a module's name.")
     ] = None,
     mcp: options.Mcp = None,
+    sidecar: Annotated[
+        str | None, setting("sidecar", "Also serve the tools of this program.", metavar="URL")
+    ] = None,
     service: Service = None,
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
@@ -41,10 +44,19 @@ def executor(
     from toolbus.cli.serving import Placement, serve
     from toolbus.services.executor import executor
 
+    if not (app or mcp or sidecar):
+        raise ConfigError("Give an APP, --mcp FILE or --sidecar URL.")
     loaded = load(app, mcp)
-    if not loaded.tools:
-        raise ConfigError(f"{app} defines no tools. Decorate a top-level function with @tool.")
     name = service or loaded.name
+    if not name:
+        raise ConfigError("Give --service NAME, the same for each replica of this program.")
+    if sidecar:
+        from toolbus.toolkits.http import sidecar_tools
+
+        loaded.tools.append(sidecar_tools(sidecar, name=name))
+    if not loaded.tools:
+        advice = "Decorate a top-level function with @tool." if app else "Enable a server."
+        raise ConfigError(f"{app or mcp} defines no tools. {advice}")
     serve(
         f"Executor {name} ({', '.join(tool.name for tool in loaded.tools)})",
         lambda deployment, blobs: executor(

@@ -9,7 +9,7 @@ from toolbus.demo.products import LATENCY, find
 
 @tool(effect="read", timeout=5)
 def price_lookup(sku: str) -> Decimal:
-    """The price of one unit, in euros.
+    """Return the price of one unit, in euros. Call before quoting it.
 
     Args:
         sku: Product code, such as "TEA-01".

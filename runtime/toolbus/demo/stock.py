@@ -8,7 +8,7 @@ from toolbus.demo.products import LATENCY, PRODUCTS, find
 
 @tool(effect="read", timeout=5)
 async def stock_level(sku: str) -> int:
-    """Units in stock. Call before quoting a price.
+    """Return the units in stock. Call before quoting a price.
 
     Args:
         sku: Product code, such as "TEA-01".
@@ -19,7 +19,7 @@ async def stock_level(sku: str) -> int:
 
 @tool(effect="read", timeout=5)
 async def stock_search(query: str) -> list[dict[str, str]]:
-    """Codes and names of matching products, best first. Call when a code is missing or wrong.
+    """Return codes and names of matching products. Call when a code is missing or wrong.
 
     Args:
         query: Words from the product's name.

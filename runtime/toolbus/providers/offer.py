@@ -1,16 +1,46 @@
 """The tools of a request: the agent's, and the vendor's own."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from toolbus.providers.base import Prompt
 from toolbus.wire.base import JsonObject
+from toolbus.wire.built_in import CALL_TOOL
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import ToolDefinition
+from toolbus.wire.transcript import Bundle, Entry
+
+# Anthropic from Claude 4.5 on, and OpenAI from GPT-5.4 on.
+_LOADING = re.compile(
+    r"anthropic:claude-[a-z]+-(4-[5-9](?!\d)|[5-9]|\d\d)|openai:gpt-(5\.([4-9]|\d\d)|[6-9]|\d\d(?!\d))"
+)
+
+
+def loads_tools(prompt: Prompt) -> bool:
+    """Whether the API can add what a search found to a conversation, and keep its cache.
+
+    Other models call such a tool through `call_tool`.
+    """
+    model = prompt.model
+    return prompt.tool_search and model.base_url is None and bool(_LOADING.match(model.name))
+
+
+def found_tools(prompt: Prompt, entries: Sequence[Entry]) -> list[ToolDefinition]:
+    """For the API to load. Each stays as it was first found."""
+    found: dict[str, ToolDefinition] = {}
+    for entry in entries if loads_tools(prompt) else ():
+        for result in entry.results if isinstance(entry, Bundle) else ():
+            for tool in result.found or ():
+                found.setdefault(tool.name, tool)
+    pinned = {tool.name for tool in prompt.prefix.tools}
+    return [tool for name, tool in found.items() if name not in pinned]
 
 
 def own_tools(prompt: Prompt) -> list[ToolDefinition]:
     """Those whose definition no vendor's tool replaces."""
     replaced = {tool.get("name") for tool in vendor_tools(prompt)}
+    if loads_tools(prompt):
+        replaced.add(CALL_TOOL.name)
     return [tool for tool in prompt.prefix.tools if portable_name(tool.name) not in replaced]
 
 

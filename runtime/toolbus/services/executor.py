@@ -89,6 +89,7 @@ class _Shelf:
             definition=tool.definition,
             policy=tool.policy,
             route=Route(topic=topic, partitions=self._partitions[topic]),
+            gated=tool.is_gated,
             polling=tool.polling,
         )
 

@@ -1,1 +1,1 @@
-"""Tools from elsewhere, built on the public tool API."""
+"""Tools that are not Python functions, built on the same API as those that are."""

@@ -70,6 +70,11 @@ class Tool:
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
+    @property
+    def is_gated(self) -> bool:
+        """Whether some or all of its calls wait for approval."""
+        return self.policy.approval or self._rule is not None
+
     def prepare(self, arguments: JsonObject) -> Callable[[Context], Awaitable[object]]:
         """Return the call, ready to run with a `Context`, or raise `InvalidArguments`."""
         self._schema.check(arguments)

@@ -15,6 +15,11 @@ class Toolkit(ABC):
     name: str
     concurrency: int = 16
 
+    @property
+    def patterns(self) -> Sequence[str]:
+        """What it stands for in an agent's `tools`."""
+        return [f"{self.name}_*"]
+
     @abstractmethod
     def serve(self, announce: Announce) -> AbstractAsyncContextManager[None]:
         """Entered while the executor runs. Await `announce` with all the tools before yielding,

@@ -55,6 +55,8 @@ class ToolEntry(Record):
     definition: ToolDefinition
     policy: ToolPolicy
     route: Route
+    gated: bool = False
+    """Whether some or all of its calls wait for approval."""
     polling: bool = False
     """Whether calling it again and again with the same arguments is what it is for."""
 

@@ -26,6 +26,7 @@ def read_request(body: dict) -> Seen:
         body.get("output_config", {}).get("format", {}).get("schema"),
     )
     _check_server_calls(body["messages"])
+    _check_references(body["messages"], seen.tools)
     used_ids: set[str] = set()
     open_calls: dict[str, dict] = {}
     for index, message in enumerate(body["messages"]):
@@ -88,6 +89,14 @@ def _check_server_calls(messages: list[dict]) -> None:
                 not waiting or message["role"] != "user" or block["type"] == "tool_result",
                 f"server tool use {sorted(waiting)} was found without a corresponding result",
             )
+
+
+def _check_references(messages: list[dict], names: list[str]) -> None:
+    for block in (block for message in messages for block in _blocks(message["content"])):
+        parts = _blocks(block.get("content", "")) if block["type"] == "tool_result" else []
+        references = [part["tool_name"] for part in parts if part["type"] == "tool_reference"]
+        require(set(references) <= set(names), "Tool reference not found in available tools")
+        require(len(references) in (0, len(parts)), "Tool references cannot be mixed with content")
 
 
 def _blocks(content: str | list[dict]) -> list[dict]:

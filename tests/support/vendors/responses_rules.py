@@ -21,6 +21,10 @@ def read_request(body: dict) -> Seen:
     require(body.get("input"), "Missing required parameter: 'input'.")
     require(body.get("max_output_tokens", 16) >= 16, "Invalid 'max_output_tokens': below 16.")
     tools = [tool for tool in body.get("tools", []) if tool["type"] == "function"]
+    added = (each for each in body["input"] if "tools" in each and isinstance(each, dict))
+    tools += [
+        tool for item in added if item["type"] == "additional_tools" for tool in item["tools"]
+    ]
     for tool in tools:
         _check_tool(tool)
     seen = Seen(body, body["model"], [tool["name"] for tool in tools])

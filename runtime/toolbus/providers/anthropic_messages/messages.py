@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from toolbus.providers.attachments import plain_text
 from toolbus.providers.base import Prompt
 from toolbus.providers.history import replayed, sendable
+from toolbus.providers.offer import loads_tools
 from toolbus.wire.base import JsonObject
+from toolbus.wire.ids import portable_name
 from toolbus.wire.transcript import Attachment, Bundle, CallOutput, Entry, Reply, UserMessage
 
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]+")
@@ -15,7 +17,7 @@ _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 def build_messages(prompt: Prompt) -> list[JsonObject]:
     entries = list(sendable(prompt, _VALID_ID))
-    contents = [_blocks(entry) for entry in entries]
+    contents = [_blocks(entry, loading=loads_tools(prompt)) for entry in entries]
     abandoned = _abandoned(entries, contents)
     messages: list[JsonObject] = []
     for entry, blocks in zip(entries, contents, strict=True):
@@ -33,12 +35,12 @@ def text_block(text: str) -> JsonObject:
     return {"type": "text", "text": text}
 
 
-def _blocks(entry: Entry) -> list[JsonObject]:
+def _blocks(entry: Entry, *, loading: bool) -> list[JsonObject]:
     match entry:
         case UserMessage():
             return [*map(_attachment, entry.attachments), text_block(entry.text)]
         case Bundle():
-            return [_result(result) for result in entry.results]
+            return [_result(result, loading=loading) for result in entry.results]
         case Reply():
             return replayed(entry, "tool_use", "id") if entry.raw else _rebuilt(entry)
 
@@ -53,7 +55,7 @@ def _attachment(attachment: Attachment) -> JsonObject:
     return block | {"title": attachment.name} if attachment.name else block
 
 
-def _result(result: CallOutput) -> JsonObject:
+def _result(result: CallOutput, *, loading: bool) -> JsonObject:
     block: JsonObject = {
         "type": "tool_result",
         "tool_use_id": result.call,
@@ -61,6 +63,9 @@ def _result(result: CallOutput) -> JsonObject:
     }
     if result.status != "ok":
         block["is_error"] = True
+    elif loading and result.found:
+        names = (portable_name(tool.name) for tool in result.found)
+        block["content"] = [{"type": "tool_reference", "tool_name": name} for name in names]
     elif result.attachments:
         block["content"] = [text_block(result.content), *map(_attachment, result.attachments)]
     return block

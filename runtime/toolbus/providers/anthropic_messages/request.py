@@ -3,7 +3,7 @@
 from toolbus.providers.anthropic_messages.messages import build_messages, text_block
 from toolbus.providers.base import Prompt
 from toolbus.providers.instructions import with_output_schema
-from toolbus.providers.offer import own_tools, vendor_tools
+from toolbus.providers.offer import found_tools, own_tools, vendor_tools
 from toolbus.providers.options import with_options
 from toolbus.providers.schemas import lower_schema
 from toolbus.providers.strict.dialects import anthropic_strict_together
@@ -21,6 +21,10 @@ def build_request(prompt: Prompt) -> JsonObject:
         prompt.output_schema, [tool.input_schema if prompt.strict else None for tool in ours]
     )
     tools = [*map(_tool, ours, strict), *vendor_tools(prompt)]
+    tools += [
+        _tool(tool, None) | {"defer_loading": True}
+        for tool in found_tools(prompt, prompt.transcript)
+    ]
     system = [text_block(prompt.prefix.instructions)] if prompt.prefix.instructions.strip() else []
     body: JsonObject = {
         "model": prompt.model_name,

@@ -6,15 +6,40 @@ from collections.abc import Sequence
 from toolbus.providers.attachments import as_text, data_url
 from toolbus.providers.base import Prompt
 from toolbus.providers.history import replayed, sendable, status_flag
+from toolbus.providers.offer import found_tools, loads_tools
+from toolbus.providers.openai_responses.definitions import function_tool
 from toolbus.providers.replies import json_text
 from toolbus.wire.base import JsonObject
+from toolbus.wire.ids import portable_name
 from toolbus.wire.transcript import Attachment, Bundle, CallOutput, Entry, Reply, UserMessage
 
 _VALID_ID = re.compile(r"\S{1,64}")
 
 
 def build_input(prompt: Prompt) -> list[JsonObject]:
-    return [item for entry in sendable(prompt, _VALID_ID) for item in _items(entry)]
+    items: list[JsonObject] = []
+    loaded: set[str] = set()
+    for entry in sendable(prompt, _VALID_ID):
+        items += _items(_naming_found(entry) if loads_tools(prompt) else entry)
+        if found := [tool for tool in found_tools(prompt, [entry]) if tool.name not in loaded]:
+            loaded.update(tool.name for tool in found)
+            tools = [function_tool(tool, strict=False) for tool in found]
+            items.append({"type": "additional_tools", "role": "developer", "tools": tools})
+    return items
+
+
+def _naming_found(entry: Entry) -> Entry:
+    """A search's result need not repeat the definitions that are loaded after it."""
+    if not isinstance(entry, Bundle):
+        return entry
+
+    def named(result: CallOutput) -> CallOutput:
+        names = ", ".join(portable_name(tool.name) for tool in result.found or ())
+        return (
+            result.model_copy(update={"content": f"Now available: {names}."}) if names else result
+        )
+
+    return Bundle(results=tuple(map(named, entry.results)))
 
 
 def _items(entry: Entry) -> list[JsonObject]:

@@ -4,14 +4,12 @@ import hashlib
 
 from toolbus.providers.base import Prompt
 from toolbus.providers.offer import own_tools, vendor_tools
+from toolbus.providers.openai_responses.definitions import function_tool, schema_field
 from toolbus.providers.openai_responses.items import build_input
 from toolbus.providers.options import with_options
-from toolbus.providers.schemas import lower_schema
-from toolbus.providers.strict import openai_strict
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
 from toolbus.wire.models import ToolChoice
-from toolbus.wire.tools import ToolDefinition
 
 
 def build_request(prompt: Prompt) -> JsonObject:
@@ -25,9 +23,9 @@ def build_request(prompt: Prompt) -> JsonObject:
     if prompt.max_output_tokens:
         body["max_output_tokens"] = prompt.max_output_tokens
     if prompt.output_schema is not None:
-        shape = _schema("schema", prompt.output_schema, strict=True)
+        shape = schema_field("schema", prompt.output_schema, strict=True)
         body["text"] = {"format": {"type": "json_schema", "name": "answer", **shape}}
-    ours = [_tool(tool, strict=prompt.strict) for tool in own_tools(prompt)]
+    ours = [function_tool(tool, strict=prompt.strict) for tool in own_tools(prompt)]
     if tools := [*ours, *vendor_tools(prompt)]:
         body["tools"] = tools
         if (choice := _choice(prompt.tool_choice)) != "auto":
@@ -37,21 +35,6 @@ def build_request(prompt: Prompt) -> JsonObject:
     if prompt.prefix.instructions.strip():
         body["instructions"] = prompt.prefix.instructions
     return with_options(body | {"input": build_input(prompt)}, prompt.model.options)
-
-
-def _tool(tool: ToolDefinition, *, strict: bool) -> JsonObject:
-    return {
-        "type": "function",
-        "name": portable_name(tool.name),
-        "description": tool.description,
-        **_schema("parameters", tool.input_schema, strict=strict),
-    }
-
-
-def _schema(field: str, schema: JsonObject, *, strict: bool) -> JsonObject:
-    lowered = openai_strict(schema) if strict else None
-    # Left out, `strict` means true, under which a model fills in every optional argument.
-    return {field: lowered or lower_schema(schema), "strict": lowered is not None}
 
 
 def _choice(choice: ToolChoice) -> str | JsonObject:

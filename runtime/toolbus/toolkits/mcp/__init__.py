@@ -1,0 +1,30 @@
+"""The tools of MCP servers."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from toolbus.errors import ConfigError
+from toolbus.guards import flag_instructions, redact_credentials
+from toolbus.toolkits.mcp.config import read_servers
+from toolbus.tools import Toolkit
+from toolbus.tools.guarding import Guard, check_guards
+
+__all__ = ["mcp_servers"]
+
+
+def mcp_servers(
+    file: str | Path, *, guards: Guard | Sequence[Guard] = (redact_credentials, flag_instructions)
+) -> list[Toolkit]:
+    """One toolkit for each server of an `mcpServers` file.
+
+    Args:
+        file: JSON, as other MCP clients read it.
+        guards: For every description, and for the results of servers that are not trusted.
+    """
+    servers, checked = read_servers(Path(file)), check_guards("guards", guards)
+    if find_spec("mcp") is None:
+        raise ConfigError("MCP servers need the MCP SDK. Install toolbus with its [mcp] extra.")
+    from toolbus.toolkits.mcp.bridge import Bridge
+
+    return [Bridge(name, server, checked) for name, server in servers.items()]

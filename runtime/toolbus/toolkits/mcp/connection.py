@@ -1,0 +1,163 @@
+"""A connection to one server, which comes back when it is lost, and follows the server's tools."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from mcp import Client, MCPError
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
+from mcp_types import Tool as Listed
+from mcp_types import ToolListChangedNotification
+from pydantic import ValidationError
+
+from toolbus.errors import ConfigError
+from toolbus.toolkits.mcp.config import Server
+from toolbus.toolkits.mcp.transports import transport
+from toolbus.wire.base import describe_problems
+
+log = logging.getLogger("toolbus.toolkits.mcp")
+
+START_SECONDS = 60.0
+# In case a notice of a change is missed. It also finds a server that has died or hung while idle.
+RELIST_SECONDS = 60.0
+LONGEST_DELAY = 10.0
+MAX_TOOLS = 2000
+LOST = (ConnectionClosedError, SessionNotFoundError, RequestTimeoutError)
+
+
+class Connection:
+    def __init__(
+        self, name: str, server: Server, on_tools: Callable[[list[Listed]], Awaitable[None]]
+    ) -> None:
+        self._name, self._server, self._on_tools = name, server, on_tools
+        self._client: Client | None = None
+        self._up, self._news = asyncio.Event(), asyncio.Event()
+        self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        # The SDK's client must be entered and left in one task.
+        self._task = asyncio.create_task(self._keep_up())
+
+    async def started(self) -> None:
+        await self._started
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def client(self) -> Client:
+        while self._client is None:
+            await self._up.wait()
+        return self._client
+
+    def drop(self, client: Client) -> None:
+        if client is self._client:
+            self._client = None
+            self._up.clear()
+            self._news.set()
+
+    async def _keep_up(self) -> None:
+        delay = 0.1
+        while True:
+            try:
+                await self._stay_connected()
+                delay = 0.1
+                log.warning("Lost MCP server %s; connecting again", self._name)
+            except Exception as error:
+                if not self._started.done():
+                    self._started.set_exception(self._cannot_start(error))
+                    return
+                log.warning("MCP server %s is down: %s", self._name, _describe(error))
+                delay = min(2 * delay, LONGEST_DELAY)
+            await asyncio.sleep(delay)
+
+    def _cannot_start(self, error: Exception) -> ConfigError:
+        cause = _describe(error).rstrip(".")
+        setting = "url" if self._server.url else "command"
+        return ConfigError(
+            f"Cannot use MCP server {self._name!r}: {cause}. Check its {setting!r}; "
+            "--log-level info shows what a server prints."
+        )
+
+    async def _stay_connected(self) -> None:
+        client = Client(
+            transport(self._name, self._server),
+            read_timeout_seconds=START_SECONDS,
+            message_handler=self._hear,
+            middleware=[self._without_bad_tools],
+            validate_tool_results=False,
+        )
+        async with client, asyncio.TaskGroup() as tasks:
+            listening = tasks.create_task(self._listen(client))
+            try:
+                await self._follow(client)
+            finally:
+                self.drop(client)
+                listening.cancel()
+
+    async def _follow(self, client: Client) -> None:
+        self._news.clear()
+        tools = await self._list(client)
+        self._client = client
+        self._up.set()
+        await self._on_tools(tools)
+        if not self._started.done():
+            self._started.set_result(None)
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), RELIST_SECONDS)
+            self._news.clear()
+            if self._client is not client:
+                return
+            if (latest := await self._list(client)) != tools:
+                await self._on_tools(tools := latest)
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, ToolListChangedNotification):
+            self._news.set()
+
+    async def _listen(self, client: Client) -> None:
+        """Servers of the 2026 protocol tell of changes only when they are asked to."""
+        with suppress(ListenNotSupportedError, SubscriptionLost, MCPError, TimeoutError):
+            async with client.listen(tools_list_changed=True) as changes:
+                self._news.set()
+                async for _ in changes:
+                    self._news.set()
+
+    async def _list(self, client: Client) -> list[Listed]:
+        tools: list[Listed] = []
+        cursor = None
+        for _ in range(MAX_TOOLS):
+            page = await client.list_tools(cursor=cursor)
+            tools += page.tools
+            if len(tools) > MAX_TOOLS:
+                break
+            if not (cursor := page.next_cursor):
+                return tools
+        raise ConfigError(f"Its list of tools has not ended after {MAX_TOOLS:,} tools or pages.")
+
+    async def _without_bad_tools(self, message: Any, call_next: Any) -> Any:
+        """The SDK would refuse the whole page."""
+        result = await call_next(message)
+        if message.method == "tools/list" and isinstance(result.get("tools"), list):
+            return {**result, "tools": list(filter(self._is_well_formed, result["tools"]))}
+        return result
+
+    def _is_well_formed(self, listed: Any) -> bool:
+        try:
+            tool = Listed.model_validate(listed, by_name=False)
+            if tool.input_schema.get("type") == "object":
+                return True
+            problem = 'its inputSchema lacks "type": "object"'
+        except ValidationError as error:
+            problem = describe_problems(error)
+        name = listed.get("name") if isinstance(listed, dict) else None
+        log.error("Leaving out tool %.100r of MCP server %s: %s", name, self._name, problem)
+        return False
+
+
+def _describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__
