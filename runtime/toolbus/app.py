@@ -18,6 +18,9 @@ from toolbus.agent import Agent, with_sub_agents
 from toolbus.errors import ConfigError
 from toolbus.tools import Tool, Toolkit
 
+_LIBRARIES = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
+_NOT_THEIRS = (str(Path(__file__).parent), *_LIBRARIES, "<")
+
 Named = TypeVar("Named", Agent, Tool | Toolkit)
 
 
@@ -76,6 +79,10 @@ def _distinct(items: Iterable[Named], kinds: tuple[type, ...], hint: str) -> lis
     return list(by_name.values())
 
 
+def is_users_code(file: str) -> bool:
+    return not file.startswith(_NOT_THEIRS)
+
+
 class _Missing(Exception):
     pass
 
@@ -109,8 +116,6 @@ def _import_module(name: str) -> ModuleType:
 def _describe(error: BaseException) -> str:
     """The error, and the last line of the user's own code that led to it."""
     cause = str(error) if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
-    libraries = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
-    not_theirs = (str(Path(__file__).parent), *libraries, "<")
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not frame.filename.startswith(not_theirs)]
+    theirs = [frame for frame in frames if is_users_code(frame.filename)]
     return f"{cause} ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else cause

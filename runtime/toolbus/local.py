@@ -89,9 +89,7 @@ class Runtime:
             roles.append(await enter(working))
             for role in roles:
                 await until_ready(role)
-            client = Client(self._url, namespace=self._namespace)
-            client._bus = bus
-            await enter(client)
+            client = await enter(Client._on(deployment))
             self._stack = stack.pop_all()
         return client
 

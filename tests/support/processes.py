@@ -37,13 +37,17 @@ class Service:
                 stderr=output,
             )
 
+    @property
+    def url(self):
+        address = re.search(r"http://127\.0\.0\.1:\d+", self.log.read_text())
+        return address and address[0]
+
     def _probe(self, path):
         assert self.process.poll() is None, self.log.read_text()
-        address = re.search(r"http://127\.0\.0\.1:\d+", self.log.read_text())
-        if not address:
+        if not self.url:
             return None, "not listening yet"
         try:
-            with _DIRECT.open(address[0] + path, timeout=10) as response:
+            with _DIRECT.open(self.url + path, timeout=10) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+
 
 def missing(why):
     """Skip. In CI, fail instead: a skip there would go unnoticed."""

@@ -89,6 +89,8 @@ class Bus(Protocol):
     A question that gets no answer in time raises `BusUnavailable`.
     """
 
+    namespace: str
+
     @property
     def backlog(self) -> int:
         """Bytes sent and not yet acknowledged."""
@@ -101,6 +103,8 @@ class Bus(Protocol):
     async def spans(self, topic: str) -> dict[Partition, Span]: ...
 
     async def committed(self, group: str) -> dict[Partition, int]: ...
+
+    async def members(self, group: str) -> int: ...
 
     def send(self, partition: Partition, key: str, value: bytes | None) -> asyncio.Future[None]:
         """Queue a record behind the partition's earlier ones. No value makes a tombstone.

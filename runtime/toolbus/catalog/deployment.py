@@ -1,6 +1,7 @@
 """A namespace's core topics, and which partition of them a record belongs on."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from toolbus.bus import Bus, Partition
@@ -22,6 +23,7 @@ _ALIGNED = (topics.INBOX, topics.SNAPSHOTS, topics.EVENTS)
 class Deployment:
     bus: Bus
     partitions: dict[str, int]
+    may_create: bool = False
 
     def partition(self, topic: topics.Topic, any_id: str) -> Partition:
         number = partition_of(conversation_key(any_id), self.partitions[topic.name])
@@ -45,20 +47,36 @@ class _Layouts(Table[Layout]):
         return key == _LAYOUT_KEY
 
 
-async def create_deployment(bus: Bus, partitions: int) -> Deployment:
+async def ensure_topics(
+    bus: Bus, wanted: Sequence[topics.Topic], partitions: int, *, may_create: bool
+) -> dict[str, int]:
+    if may_create:
+        return await bus.create(wanted, partitions)
+    counts = await bus.topics()
+    if missing := [f"{bus.namespace}.{each.name}" for each in wanted if each.name not in counts]:
+        raise ConfigError(
+            f"These topics do not exist, or may not be seen: {', '.join(missing)}. Create the "
+            "topics and ACLs that `toolbus topics plan APP` prints, or drop --no-create-topics."
+        )
+    return {topic.name: counts[topic.name] for topic in wanted}
+
+
+async def create_deployment(bus: Bus, partitions: int, *, may_create: bool = True) -> Deployment:
     """Create what is missing. The first role to start decides the number of partitions."""
-    inbox = (await bus.create([topics.INBOX], partitions))[topics.INBOX.name]
+    first = [topics.INBOX] if may_create else topics.CORE_TOPICS
+    inbox = (await ensure_topics(bus, first, partitions, may_create=may_create))[topics.INBOX.name]
     wanted = [
         replace(topic, partitions=inbox) if topic in _ALIGNED else topic
         for topic in topics.CORE_TOPICS
     ]
-    counts = await bus.create(wanted, partitions)
+    counts = await ensure_topics(bus, wanted, partitions, may_create=may_create)
     async with _Layouts(bus, topics.TOOLS, Decoder(Layout)) as layouts:
         layout = layouts.entries.get(_LAYOUT_KEY)
         _check_alignment(counts, layout.inbox_partitions if layout else inbox)
-        if layout is None:
+        # Who may not create topics may not be allowed to write this either.
+        if layout is None and may_create:
             await layouts.write({_LAYOUT_KEY: Layout(inbox_partitions=inbox)})
-    return Deployment(bus, counts)
+    return Deployment(bus, counts, may_create)
 
 
 async def find_deployment(bus: Bus) -> Deployment | None:

@@ -7,7 +7,17 @@ import sys
 
 import typer
 
-from toolbus.cli import approvals, broker, catalog, dead_letters, evaluating, roles, runs, starting
+from toolbus.cli import (
+    approvals,
+    broker,
+    catalog,
+    dead_letters,
+    evaluating,
+    gateway,
+    roles,
+    runs,
+    starting,
+)
 from toolbus.cli.output import EXIT_BAD_INPUT, EXIT_UNAVAILABLE, say
 from toolbus.errors import BusUnavailable, ToolbusError
 
@@ -25,12 +35,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-for command in (starting.demo, starting.run, starting.submit):
+for command in (starting.demo, starting.run, gateway.dev, starting.submit):
     app.command()(command)
 app.command("eval")(evaluating.evaluate)
 app.command()(roles.executor)
 app.command()(roles.model_worker)
 app.command()(roles.aggregator)
+app.command()(gateway.gateway)
 app.command()(catalog.topics)
 app.command()(broker.broker)
 app.add_typer(catalog.agents, name="agents")

@@ -61,7 +61,7 @@ def list_tools(
     from toolbus.cli.process import run_async
 
     rows = run_async(listings.tool_rows(bus, namespace))
-    columns = ["name", "service", "effect", "queued", "summary"]
+    columns = ["name", "service", "effect", "replicas", "queued", "summary"]
     if_none = "No tools yet. Serve some with `toolbus executor APP`."
     print_rows(rows, columns, as_json=json, if_none=if_none)
 

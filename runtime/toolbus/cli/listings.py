@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from toolbus.bus import Bus, open_bus
+from toolbus.bus import open_bus
 from toolbus.catalog import AgentCatalog, ToolCatalog, create_deployment, publish_agents
+from toolbus.catalog.health import ROLE_QUEUES, health_of, queue_of
 from toolbus.cli.output import one_line
 from toolbus.cli.process import existing_deployment
 from toolbus.wire import topics
@@ -32,20 +33,20 @@ async def agent_rows(url: str, namespace: str) -> Rows:
 
 async def tool_rows(url: str, namespace: str) -> Rows:
     async with existing_deployment(url, namespace) as found, ToolCatalog(found.bus) as catalog:
-        bus, existing = found.bus, found.partitions
-        return [
-            {
-                **tool.definition.model_dump(),
-                **tool.policy.model_dump(),
-                "service": tool.owner,
-                "topic": f"{namespace}.{tool.route.topic}",
-                "summary": one_line(tool.definition.description, 60),
-                "queued": await _lag(bus, tool.route.topic, topics.executor_group(tool.owner))
-                if tool.route.topic in existing
-                else None,
-            }
-            for _, tool in sorted(catalog.entries.items())
-        ]
+        health = await health_of(found.bus, map(queue_of, catalog.entries.values()))
+    return [
+        {
+            **tool.definition.model_dump(),
+            **tool.policy.model_dump(),
+            "service": tool.owner,
+            "topic": f"{namespace}.{tool.route.topic}",
+            "summary": one_line(tool.definition.description, 60),
+            **dict(
+                zip(("queued", "replicas"), health.get(queue_of(tool), (None, None)), strict=True)
+            ),
+        }
+        for _, tool in sorted(catalog.entries.items())
+    ]
 
 
 async def remove_tools(url: str, namespace: str, names: Sequence[str]) -> Rows:
@@ -56,30 +57,21 @@ async def remove_tools(url: str, namespace: str, names: Sequence[str]) -> Rows:
 
 async def topic_rows(url: str, namespace: str) -> Rows:
     async with existing_deployment(url, namespace) as found, ToolCatalog(found.bus) as catalog:
-        groups = {
-            topics.INBOX.name: topics.AGGREGATOR_GROUP,
-            topics.MODEL_REQUESTS.name: topics.MODEL_WORKER_GROUP,
-        } | {
-            tool.route.topic: topics.executor_group(tool.owner) for tool in catalog.entries.values()
+        queues = [*ROLE_QUEUES.values(), *map(queue_of, catalog.entries.values())]
+        health = await health_of(found.bus, queues)
+        read = {
+            queue.topic: (f"{namespace}.{queue.group}", each.lag) for queue, each in health.items()
         }
         rows: Rows = []
         for topic, partitions in sorted(found.partitions.items()):
-            group, spans = groups.get(topic), await found.bus.spans(topic)
+            (group, lag), spans = read.get(topic, (None, None)), await found.bus.spans(topic)
             rows.append(
                 {
                     "name": f"{namespace}.{topic}",
                     "partitions": partitions,
                     "records": sum(span.end - span.start for span in spans.values()),
-                    "group": group and f"{namespace}.{group}",
-                    "lag": group and await _lag(found.bus, topic, group),
+                    "group": group,
+                    "lag": lag,
                 }
             )
         return rows
-
-
-async def _lag(bus: Bus, topic: str, group: str) -> int:
-    committed = await bus.committed(group)
-    return sum(
-        span.end - max(span.start, committed.get(partition, 0))
-        for partition, span in (await bus.spans(topic)).items()
-    )

@@ -22,6 +22,11 @@ class Level(StrEnum):
     error = "error"
 
 
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
 App = Annotated[str, typer.Argument(metavar="APP", help="A Python file, or a module's name.")]
 Text = Annotated[str, typer.Argument(metavar="TEXT", help="The message; - reads standard input.")]
 
@@ -43,4 +48,8 @@ Mcp = Annotated[
     Path | None, setting("mcp", "Also serve the tools of this mcpServers file.", metavar="FILE")
 ]
 LogLevel = Annotated[Level, setting("log-level", "The least that is logged.", case_sensitive=False)]
+LogFormat = Annotated[Format, setting("log-format", "Of each line.", case_sensitive=False)]
+CreateTopics = Annotated[
+    bool, typer.Option(envvar="TOOLBUS_CREATE_TOPICS", help="Create the topics that are missing.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON on standard output.")]

@@ -20,9 +20,11 @@ T = TypeVar("T")
 CONFIRM_SECONDS = 5.0
 
 
-def run_async(main: Coroutine[Any, Any, T], log_level: str = "warning") -> T:
+def run_async(
+    main: Coroutine[Any, Any, T], log_level: str = "warning", log_format: str = "text"
+) -> T:
     """SIGTERM, like Ctrl-C, cancels `main` and ends in `KeyboardInterrupt`."""
-    configure_logging(log_level)
+    configure_logging(log_level, as_json=log_format == "json")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform == "win32":
         return asyncio.run(main)
@@ -66,8 +68,5 @@ async def existing_deployment(url: str, namespace: str) -> AsyncIterator[Deploym
 
 @asynccontextmanager
 async def existing_client(url: str, namespace: str) -> AsyncIterator[Client]:
-    async with existing_deployment(url, namespace) as deployment:
-        client = Client(url, namespace=namespace)
-        client._bus = deployment.bus
-        async with client:
-            yield client
+    async with existing_deployment(url, namespace) as deployment, Client._on(deployment) as client:
+        yield client

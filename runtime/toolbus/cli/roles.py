@@ -5,10 +5,12 @@ from typing import Annotated
 import typer
 
 from toolbus.cli import options
-from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Level, setting
+from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Format, Level, setting
 from toolbus.errors import ConfigError
 
-Port = Annotated[int | None, setting("port", "Serve /healthz and /readyz.", min=0, max=65535)]
+Port = Annotated[
+    int | None, setting("port", "Serve /metrics, /healthz and /readyz.", min=0, max=65535)
+]
 Host = Annotated[str, setting("host", "The address for --port.", metavar="ADDRESS")]
 Drain = Annotated[
     float, setting("drain", "Seconds that running work may take after SIGTERM.", min=0)
@@ -33,11 +35,13 @@ def executor(
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     partitions: options.Partitions = None,
+    create_topics: options.CreateTopics = True,
     blobs: options.Blobs = None,
     port: Port = None,
     host: Host = "127.0.0.1",
     drain: Drain = 60,
     log_level: options.LogLevel = Level.info,
+    log_format: options.LogFormat = Format.text,
 ) -> None:
     """Announce APP's tools and run their calls."""
     from toolbus.cli.loading import load
@@ -67,7 +71,9 @@ def executor(
             blobs=blobs,
             drain_seconds=drain,
         ),
-        Placement(bus, namespace, partitions, blobs, host, port, log_level),
+        Placement(
+            bus, namespace, partitions, create_topics, log_level, log_format, blobs, host, port
+        ),
     )
 
 
@@ -84,11 +90,13 @@ def model_worker(
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     partitions: options.Partitions = None,
+    create_topics: options.CreateTopics = True,
     blobs: options.Blobs = None,
     port: Port = None,
     host: Host = "127.0.0.1",
     drain: Drain = 60,
     log_level: options.LogLevel = Level.info,
+    log_format: options.LogFormat = Format.text,
 ) -> None:
     """Call the models, and publish the tool calls they make.
 
@@ -112,7 +120,9 @@ def model_worker(
             blobs=blobs,
             drain_seconds=drain,
         ),
-        Placement(bus, namespace, partitions, blobs, host, port, log_level),
+        Placement(
+            bus, namespace, partitions, create_topics, log_level, log_format, blobs, host, port
+        ),
     )
 
 
@@ -120,6 +130,7 @@ def aggregator(
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     partitions: options.Partitions = None,
+    create_topics: options.CreateTopics = True,
     blobs: options.Blobs = None,
     port: Port = None,
     host: Host = "127.0.0.1",
@@ -127,6 +138,7 @@ def aggregator(
         bool, setting("accept-loss", "Go on when records or snapshots are gone for good.")
     ] = False,
     log_level: options.LogLevel = Level.info,
+    log_format: options.LogFormat = Format.text,
 ) -> None:
     """Keep the conversations, and bundle each turn's results."""
     from toolbus.cli.serving import Placement, serve
@@ -135,5 +147,7 @@ def aggregator(
     serve(
         "Aggregator",
         lambda deployment, blobs: aggregator(deployment, blobs=blobs, accept_loss=accept_loss),
-        Placement(bus, namespace, partitions, blobs, host, port, log_level),
+        Placement(
+            bus, namespace, partitions, create_topics, log_level, log_format, blobs, host, port
+        ),
     )

@@ -24,17 +24,20 @@ class Placement:
     bus: str
     namespace: str
     partitions: int | None
-    blobs: str | None
-    host: str
-    port: int | None
+    create_topics: bool
     log_level: str
+    log_format: str
+    blobs: str | None = None
+    host: str = ""
+    port: int | None = None
+    """Of the probes."""
 
 
 def serve(title: str, start: Start, placement: Placement) -> None:
     require_kafka(placement.bus)
     # A signal is how a service is meant to end.
     with suppress(KeyboardInterrupt):
-        run_async(_serve(title, start, placement), placement.log_level)
+        run_async(_serve(title, start, placement), placement.log_level, placement.log_format)
 
 
 async def _serve(title: str, start: Start, placement: Placement) -> None:
@@ -49,7 +52,8 @@ async def _serve(title: str, start: Start, placement: Placement) -> None:
             port = stack.enter_context(serve_probes(placement.host, placement.port, problem))
             log.info("Probes are at http://%s:%d/readyz", placement.host, port)
         bus = await stack.enter_async_context(open_bus(placement.bus, placement.namespace))
-        deployment = await create_deployment(bus, placement.partitions or DEFAULT_PARTITIONS)
+        partitions = placement.partitions or DEFAULT_PARTITIONS
+        deployment = await create_deployment(bus, partitions, may_create=placement.create_topics)
         role = await stack.enter_async_context(start(deployment, blobs))
         try:
             while problem():

@@ -54,7 +54,7 @@ async def print_run(url: str, namespace: str, id: str, *, as_json: bool) -> None
     async with existing_client(url, namespace) as client:
         view = await client._view(id)
         run = view.result() or await client.get(id)
-    waits = view.waiting_on() if view.seq else ["an aggregator"]
+    waits = view.waiting_on()
     if as_json:
         print_json(run.model_dump(mode="json") | {"waiting_on": waits})
     else:

@@ -23,7 +23,7 @@ from toolbus.wire.ids import key_of_conversation, run_id, run_of
 from toolbus.wire.inbox import Cancel, Decision, Delete, Message
 from toolbus.wire.reports import RunResult
 from toolbus.wire.text import encodable
-from toolbus.wire.topics import DELTAS, EVENTS
+from toolbus.wire.topics import DELTAS, EVENTS, feed_group
 
 
 class Client:
@@ -38,9 +38,16 @@ class Client:
         self._agents: AgentCatalog | None = None
         self._handles: WeakValueDictionary[str, RunHandle] = WeakValueDictionary()
         self._feeds: set[Feed] = set()
+        self._follows = True
+
+    @classmethod
+    def _on(cls, deployment: Deployment, *, follow: bool = True) -> Self:
+        """On a bus that is open already. Without `follow`, its handles get no events."""
+        client = cls("this bus", namespace=deployment.bus.namespace)
+        client._bus, client._deployment, client._follows = deployment.bus, deployment, follow
+        return client
 
     async def __aenter__(self) -> Self:
-        # A Runtime lends its own bus.
         self._bus = self._bus or await self._stack.enter_async_context(
             open_bus(self._url, self._namespace)
         )
@@ -176,7 +183,7 @@ class Client:
 
         Readers in one group share the runs. After a restart the last few events may come again.
         """
-        feed = Feed((await self._open()).bus, check_name("group name", group))
+        feed = Feed((await self._open()).bus, feed_group(check_name("group name", group)))
         self._feeds.add(feed)
         try:
             async for event in feed.events():
@@ -219,10 +226,11 @@ class Client:
         async with self._opening:
             if self._agents is None:
                 bus = (await self._open()).bus
-                spans = await bus.spans(DELTAS.name) | await bus.spans(EVENTS.name)
                 agents = await self._stack.enter_async_context(AgentCatalog(bus))
-                reader = bus.follow({each: span.end for each, span in spans.items()}, self._read)
-                self._stack.push_async_callback(reader.close)
+                if self._follows:
+                    spans = await bus.spans(DELTAS.name) | await bus.spans(EVENTS.name)
+                    ends = {each: span.end for each, span in spans.items()}
+                    self._stack.push_async_callback(bus.follow(ends, self._read).close)
                 self._agents = agents
             return self._agents
 

@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections import OrderedDict, deque
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 
 from toolbus.bus import Bus, Delivery, Partition
 from toolbus.client.history import events_in
 from toolbus.wire.events import Event
-from toolbus.wire.topics import EVENTS, feed_group
+from toolbus.wire.topics import EVENTS
 
 REMEMBERED_RUNS = 100_000
 COMMIT_SECONDS = 1.0
@@ -18,17 +18,23 @@ MAX_WAITING_RECORDS = 1000
 class Feed:
     """A consumer group's member that lets its reader set the pace."""
 
-    def __init__(self, bus: Bus, group: str) -> None:
+    def __init__(self, bus: Bus, group: str, starts: Mapping[Partition, int] | None = None) -> None:
+        """`starts` is for a new group, which would otherwise begin at the oldest event."""
+        self._starts = starts or {}
         self._waiting: deque[Delivery] = deque()
         self._partitions: Collection[Partition] = ()
         self._read: dict[Partition, int] = {}
         self._last_numbers: OrderedDict[str, int] = OrderedDict()
         self._news = asyncio.Event()
         self._closed = False
-        self._subscription = bus.subscribe(feed_group(group), [EVENTS.name], self)
+        self._subscription = bus.subscribe(group, [EVENTS.name], self)
 
     def assigned(self, partitions: Collection[Partition]) -> None:
-        self._partitions, self._read = partitions, {}
+        self._partitions = partitions
+        self._read = {each: self._starts[each] for each in partitions if each in self._starts}
+        self._starts = {}
+        for partition, offset in self._read.items():
+            self._subscription.seek(partition, offset)
 
     def deliver(self, records: Sequence[Delivery]) -> None:
         self._waiting += records

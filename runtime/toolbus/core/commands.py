@@ -25,5 +25,15 @@ class DeleteBlobs:
     folder: str
 
 
-Command = ModelRequest | ScreenRequest | SendCall | SendSignal | DeleteBlobs | Input | Event
+@dataclass(frozen=True, slots=True)
+class Bundled:
+    """Only to be counted."""
+
+    calls: int
+    seconds: float
+
+
+Command = (
+    Bundled | ModelRequest | ScreenRequest | SendCall | SendSignal | DeleteBlobs | Input | Event
+)
 """An `Input` is for another conversation's inbox."""

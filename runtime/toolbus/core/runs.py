@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from toolbus.core import advice, delegation
 from toolbus.core.closing import abandon
-from toolbus.core.commands import DeleteBlobs
+from toolbus.core.commands import Bundled, DeleteBlobs
 from toolbus.core.draft import MAX_CONVERSATION_BYTES, Draft, size_of
 from toolbus.core.lighten import lighten
 from toolbus.core.state import Run, Upward
@@ -31,7 +31,12 @@ def on_message(draft: Draft, message: Message) -> None:
     if message.id in known or message.id in state.finished:
         draft.notify(RunRepeated, message.id)
         return
-    run = Run(message=message, size=size_of(message), upward=Upward() if message.parent else None)
+    run = Run(
+        message=message,
+        size=size_of(message),
+        submitted_at=draft.now,
+        upward=Upward() if message.parent else None,
+    )
     draft.emit(
         RunSubmitted,
         run,
@@ -114,7 +119,9 @@ def bundle(draft: Draft) -> None:
     run, state = draft.run, draft.conversation
     before = state.size
     results = (call.output for call in run.calls.values() if not call.parent)
-    draft.append(Bundle(results=tuple(filter(None, results))))
+    draft.append(whole := Bundle(results=tuple(filter(None, results))))
+    began = next(iter(run.calls.values())).requested_at
+    draft.commands.append(Bundled(len(whole.results), draft.now - began))
     run.size -= state.size - before
     run.reports += tuple(call.report for call in run.calls.values() if call.report)
     run.calls, run.model = {}, None
@@ -162,6 +169,8 @@ def _conclude(
         output=output,
         usage=run.usage,
         turns=run.turn,
+        submitted_at=run.submitted_at,
+        finished_at=draft.now,
         calls=list(run.reports),
     )
     draft.emit(RunFinished, run, result=result)

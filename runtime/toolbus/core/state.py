@@ -93,6 +93,7 @@ class Call(Work):
     decision_reason: str | None = None
     note: str | None = None
     """For the approver."""
+    parked_at: float = 0
     requested_at: float = 0
     queued_at: float = 0
     waited: float | None = None
@@ -135,6 +136,7 @@ class Run:
     message: Message
     size: int
     """Bytes that the run holds beside the transcript."""
+    submitted_at: float
     seq: int = 0
     turn: int = 0
     deadline: float = 0

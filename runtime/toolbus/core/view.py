@@ -93,6 +93,7 @@ class RunView:
             agent=self.submitted.agent,
             status="awaiting_approval" if self.approvals else "running",
             usage=self.usage,
+            submitted_at=self.submitted.at,
             turns=self.turns,
             calls=list(self.calls.values()),
         )
@@ -101,6 +102,8 @@ class RunView:
         """In words. Empty once the run has ended."""
         if self.final:
             return []
+        if not self.seq:
+            return ["an aggregator"]
         waits = [f"approval of {each.tool} ({each.call})" for each in self.approvals.values()]
         for call in self.calls.values():
             if call.status == "queued":

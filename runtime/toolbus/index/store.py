@@ -23,9 +23,8 @@ CREATE TABLE runs (run PRIMARY KEY, at, agent, status, tenant, json);
 CREATE INDEX runs_by_time ON runs (at, run);
 CREATE TABLE approvals (call PRIMARY KEY, run, at, tenant, json);
 CREATE INDEX approvals_by_run ON approvals (run);
-CREATE TABLE calls (run, at, tool, failed, invalid, repeated, retried, duration, result_bytes);
+CREATE TABLE calls (run, tool, failed, invalid, repeated, retried, duration, result_bytes);
 CREATE INDEX calls_by_run ON calls (run);
-CREATE INDEX calls_by_time ON calls (at);
 """
 
 Cursor = tuple[float, str]
@@ -90,8 +89,8 @@ class RunIndex:
         else:
             view.apply(event)
         if isinstance(event, CallFinished):
-            row = [event.run, event.at, *facts_of(event.report)]
-            self._db.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            row = [event.run, *facts_of(event.report)]
+            self._db.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         return True
 
     def _summarise(self, run: str, view: RunView) -> None:
@@ -119,6 +118,11 @@ class RunIndex:
         )
         return self._forget([run for (run,) in found])
 
+    def forget_before(self, time: float) -> None:
+        found = self._db.execute("SELECT run FROM runs WHERE at < ?", [time])
+        with self._db:
+            self._forget([run for (run,) in found if run not in self._open])
+
     def _forget(self, runs: list[str]) -> list[str]:
         for table in ("events", "runs", "approvals", "calls"):
             self._db.executemany(f"DELETE FROM {table} WHERE run = ?", [[run] for run in runs])
@@ -134,9 +138,10 @@ class RunIndex:
         return RunView.of(self.events(run))
 
     def runs(
-        self, wanted: RunFilter, limit: int = -1, before: Cursor = (float("inf"), "")
+        self, wanted: RunFilter, limit: int = -1, before: Cursor | None = None
     ) -> Iterator[RunSummary]:
         """The latest first."""
+        before = before or (float("inf"), "")
         found = self._db.execute(
             f"SELECT json FROM runs WHERE {_MATCHES} AND (at, run) < (:at, :run) "
             "ORDER BY at DESC, run DESC LIMIT :limit",
@@ -145,9 +150,10 @@ class RunIndex:
         return (RunSummary.model_validate_json(json) for (json,) in found)
 
     def approvals(
-        self, tenant: str | None = None, limit: int = -1, after: Cursor = (0, "")
+        self, tenant: str | None = None, limit: int = -1, after: Cursor | None = None
     ) -> list[OpenApproval]:
         """The oldest first."""
+        after = after or (0, "")
         found = self._db.execute(
             "SELECT json FROM approvals WHERE (:tenant IS NULL OR tenant = :tenant) "
             "AND (at, call) > (:at, :call) ORDER BY at, call LIMIT :limit",
@@ -155,8 +161,11 @@ class RunIndex:
         )
         return [OpenApproval.model_validate_json(json) for (json,) in found]
 
-    def calls(self, wanted: RunFilter) -> Iterator[CallFacts]:
-        """The finished calls of the runs that match."""
+    def calls(self, wanted: RunFilter, limit: int = -1) -> Iterator[CallFacts]:
+        """The finished calls of the runs that match, the latest first."""
         columns = ", ".join(CallFacts._fields)
-        query = f"SELECT {columns} FROM calls JOIN runs USING (run) WHERE {_MATCHES}"
-        return map(CallFacts._make, self._db.execute(query, wanted.values))
+        query = (
+            f"SELECT {columns} FROM runs JOIN calls USING (run) WHERE {_MATCHES} "
+            "ORDER BY runs.at DESC LIMIT :limit"
+        )
+        return map(CallFacts._make, self._db.execute(query, wanted.values | {"limit": limit}))

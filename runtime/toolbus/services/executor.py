@@ -11,6 +11,7 @@ from typing import Any
 from toolbus.blobs import Blobs
 from toolbus.bus import check_name
 from toolbus.catalog import Deployment, ToolCatalog
+from toolbus.catalog.deployment import ensure_topics
 from toolbus.errors import ConfigError
 from toolbus.services.deltas import ProgressStream
 from toolbus.services.holds import Holds
@@ -136,7 +137,9 @@ async def _enter_lifespan(stack: AsyncExitStack, lifespan: Callable[[], Any] | N
 
 async def _create_topics(deployment: Deployment, tools: Sequence[Tool | Toolkit]) -> dict[str, int]:
     topics = list(map(topic_of, tools))
-    counts = await deployment.bus.create(topics, deployment.partitions[INBOX.name])
+    counts = await ensure_topics(
+        deployment.bus, topics, deployment.partitions[INBOX.name], may_create=deployment.may_create
+    )
     for topic in topics:
         if topic.partitions not in (None, counts[topic.name]):
             log.warning(

@@ -1,24 +1,52 @@
 """Log lines on standard error, in which no outside text can pass for a line of its own."""
 
+import json
 import logging
 import sys
+from contextvars import ContextVar
+from datetime import UTC, datetime
 
+from toolbus.wire.ids import run_of
 from toolbus.wire.text import printable
+
+WORK: ContextVar[str | None] = ContextVar("toolbus_work", default=None)
+"""The id of the turn or the call that this task, or a tool's thread, works on."""
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record)).replace("\n", "\n    ")
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if work := WORK.get():
+            line |= {"run": run_of(work), "call" if work.count("-") > 2 else "turn": work}
+        if trace := self.formatException(record.exc_info) if record.exc_info else record.exc_text:
+            line["exception"] = trace
+        return json.dumps(line)
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            line = printable(self.format(record)).replace("\n", "\n    ")
             # Looked up each time, because a live view puts its own stream in its place.
-            print(line, file=sys.stderr, flush=True)
+            print(self.format(record), file=sys.stderr, flush=True)
         except Exception:
             self.handleError(record)
 
 
-def configure_logging(level: str) -> None:
+def configure_logging(level: str, *, as_json: bool = False) -> None:
     handler = _Handler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.setFormatter(
+        _Json() if as_json else _Text("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    )
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     if level != "debug":
         # They report every retry and request; toolbus reports the ones that matter.

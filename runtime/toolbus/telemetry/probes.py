@@ -1,4 +1,4 @@
-"""`/healthz` and `/readyz`, served from a thread so that a blocked event loop shows as a 503."""
+"""`/healthz`, `/readyz` and `/metrics`."""
 
 import asyncio
 import threading
@@ -6,39 +6,59 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 from toolbus.errors import ConfigError
+from toolbus.telemetry import metrics
 
 ANSWER_SECONDS = 3.0
+PATHS = ("/healthz", "/readyz", "/metrics")
+
+Problem = Callable[[], str | None]
+"""Says why the role is not ready."""
+
+
+class Answer(NamedTuple):
+    status: HTTPStatus
+    text: str
+    media_type: str = "text/plain; charset=utf-8"
+
+
+async def answer_probe(path: str, problem: Problem) -> Answer:
+    if path not in PATHS:
+        return Answer(HTTPStatus.NOT_FOUND, f"Try {', '.join(PATHS)}.\n")
+    if path == "/metrics":
+        return Answer(HTTPStatus.OK, await metrics.scrape(), metrics.MEDIA_TYPE)
+    if path == "/readyz" and (why_not := problem()):
+        return Answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{why_not}\n")
+    return Answer(HTTPStatus.OK, "ok\n")
+
+
+def cannot_listen(host: str, port: int, error: OSError) -> ConfigError:
+    cause = str(error.strerror).partition(" (while")[0]
+    return ConfigError(
+        f"Cannot listen on {host}:{port} ({cause}). Choose another --port or --host."
+    )
 
 
 @contextmanager
-def serve_probes(host: str, port: int, problem: Callable[[], str | None]) -> Iterator[int]:
-    """`problem` runs on the event loop, and says why the role is not ready. Yields the port."""
+def serve_probes(host: str, port: int, problem: Problem) -> Iterator[int]:
+    """From a thread, so that a blocked event loop shows as a 503. Yields the port."""
     loop = asyncio.get_running_loop()
-
-    async def ask() -> str | None:
-        return problem()
-
-    def answer(path: str) -> tuple[HTTPStatus, str]:
-        if path not in ("/healthz", "/readyz"):
-            return HTTPStatus.NOT_FOUND, "Try /healthz or /readyz."
-        try:
-            why_not = asyncio.run_coroutine_threadsafe(ask(), loop).result(ANSWER_SECONDS)
-        except TimeoutError:
-            return HTTPStatus.SERVICE_UNAVAILABLE, "the event loop is blocked"
-        if why_not and path == "/readyz":
-            return HTTPStatus.SERVICE_UNAVAILABLE, why_not
-        return HTTPStatus.OK, "ok"
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
 
         def do_GET(self) -> None:
-            status, text = answer(self.path.partition("?")[0])
-            body = f"{text}\n".encode()
-            self.send_response(status)
-            self.send_header("Content-Type", "text/plain; charset=utf-8")
+            path = self.path.partition("?")[0]
+            asked = asyncio.run_coroutine_threadsafe(answer_probe(path, problem), loop)
+            try:
+                answer = asked.result(ANSWER_SECONDS + (path == "/metrics") * metrics.GAUGE_SECONDS)
+            except TimeoutError:
+                answer = Answer(HTTPStatus.SERVICE_UNAVAILABLE, "the event loop is blocked\n")
+            body = answer.text.encode()
+            self.send_response(answer.status)
+            self.send_header("Content-Type", answer.media_type)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
@@ -49,10 +69,8 @@ def serve_probes(host: str, port: int, problem: Callable[[], str | None]) -> Ite
     try:
         server = ThreadingHTTPServer((host, port), Handler)
     except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port or --host."
-        ) from None
-    threading.Thread(target=server.serve_forever, args=[0.2], daemon=True).start()
+        raise cannot_listen(host, port, error) from None
+    threading.Thread(target=server.serve_forever, args=[0.5], daemon=True).start()
     try:
         yield server.server_port
     finally:

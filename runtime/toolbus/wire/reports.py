@@ -84,4 +84,6 @@ class RunResult(Value):
     """The final text, or the validated object if the agent has an `output` schema."""
     usage: Usage = Usage()
     turns: int = 0
+    submitted_at: float | None = None
+    finished_at: float | None = None
     calls: list[CallReport] = []

@@ -73,6 +73,7 @@ CORE_TOPICS = (
 
 AGGREGATOR_GROUP = "aggregator"
 MODEL_WORKER_GROUP = "model-worker"
+WEBHOOK_GROUP = "webhook"
 
 
 def tool_topic(tool: str, partitions: int | None = None) -> Topic:

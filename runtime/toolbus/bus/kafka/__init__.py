@@ -14,6 +14,7 @@ from toolbus.wire.topics import Topic
 class KafkaBus:
     def __init__(self, cluster: Cluster, admin: Admin) -> None:
         self._cluster, self._admin = cluster, admin
+        self.namespace = cluster.namespace
         self._sender = Sender(cluster, admin)
 
     @classmethod
@@ -38,6 +39,9 @@ class KafkaBus:
 
     async def committed(self, group: str) -> dict[Partition, int]:
         return await self._admin.committed(group)
+
+    async def members(self, group: str) -> int:
+        return await self._admin.members(group)
 
     def send(self, partition: Partition, key: str, value: bytes | None) -> asyncio.Future[None]:
         return self._sender.send(partition, key, value)

@@ -162,3 +162,7 @@ class Admin:
         qualified = self._cluster.qualify(group)
         offsets = await self._ask(lambda each: defects.committed_offsets(each.admin, qualified))
         return {self._cluster.from_kafka(each): offset for each, offset in offsets.items()}
+
+    async def members(self, group: str) -> int:
+        qualified = self._cluster.qualify(group)
+        return await self._ask(lambda clients: defects.member_count(clients.admin, qualified))

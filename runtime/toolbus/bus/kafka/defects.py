@@ -56,6 +56,15 @@ async def committed_offsets(admin: AIOKafkaAdminClient, group: str) -> dict[Topi
     }
 
 
+async def member_count(admin: AIOKafkaAdminClient, group: str) -> int:
+    """One group at a time: a reply about several is decoded wrongly. Errors are not raised."""
+    (response,) = await admin.describe_consumer_groups([group])
+    code, _, _, _, _, members, *_ = response.groups[0]
+    if code not in (0, errors.GroupIdNotFound.errno):
+        raise errors.for_code(code)()
+    return len(members)
+
+
 def creation_failures(response: Any) -> dict[str, str]:
     """`create_topics` reports a refused topic without raising."""
     return {

@@ -29,7 +29,7 @@ PRUNE_SECONDS = 60.0
 
 class SqliteBus:
     def __init__(self, path: str | None, namespace: str) -> None:
-        self.backlog = 0
+        self.backlog, self.namespace = 0, namespace
         self._store = Store(path, namespace)
         self._loop = asyncio.get_running_loop()
         self._unwritten: list[tuple[Partition, str, bytes | None]] = []
@@ -55,6 +55,9 @@ class SqliteBus:
 
     async def committed(self, group: str) -> dict[Partition, int]:
         return self._store.committed(group)
+
+    async def members(self, group: str) -> int:
+        return len(self._groups[group].members) if group in self._groups else 0
 
     def send(self, partition: Partition, key: str, value: bytes | None) -> asyncio.Future[None]:
         ack: asyncio.Future[None] = self._loop.create_future()

@@ -70,19 +70,19 @@ class Group:
 
     def __init__(self, name: str, store: Store) -> None:
         self.name, self.store = name, store
-        self._members: list[SqliteSubscription] = []
+        self.members: list[SqliteSubscription] = []
         self._rebalancing = asyncio.Lock()
 
     async def rebalance(self, member: "SqliteSubscription", *, stays: bool) -> None:
         async with self._rebalancing:
-            await asyncio.gather(*(each.revoke() for each in self._members))
-            self._members = [each for each in self._members if each is not member]
+            await asyncio.gather(*(each.revoke() for each in self.members))
+            self.members = [each for each in self.members if each is not member]
             if stays:
-                self._members.append(member)
+                self.members.append(member)
             committed = self.store.committed(self.name)
-            shares: dict[SqliteSubscription, dict[Partition, int]] = {m: {} for m in self._members}
+            shares: dict[SqliteSubscription, dict[Partition, int]] = {m: {} for m in self.members}
             for partition in self.store.ends:
-                if takers := [each for each in self._members if partition.topic in each.topics]:
+                if takers := [each for each in self.members if partition.topic in each.topics]:
                     taker = takers[partition.number % len(takers)]
                     shares[taker][partition] = committed.get(partition, 0)
             for each, share in shares.items():

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from toolbus.blobs import Blobs
 from toolbus.bus import Partition, Unsendable
 from toolbus.catalog import Deployment
-from toolbus.core.commands import Command, DeleteBlobs, SendCall, SendSignal
+from toolbus.core.commands import Bundled, Command, DeleteBlobs, SendCall, SendSignal
 from toolbus.wire.base import MIB, encode
 from toolbus.wire.events import Event, EventBatch
 from toolbus.wire.ids import conversation_key
@@ -45,6 +45,8 @@ class Outbox:
                 case DeleteBlobs(folder):
                     if self._blobs:
                         self.track(asyncio.ensure_future(_delete(self._blobs, folder)))
+                case Bundled():
+                    continue
                 case Input():
                     self.track(self._deployment.post(command))
                 case _:

@@ -1,0 +1,97 @@
+"""The commands that serve HTTP: `gateway` and `dev`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from toolbus.cli import options
+from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Format, Level, setting
+
+DEFAULT_PORT = 8080
+
+Port = Annotated[int, setting("port", "For the API, the console and the probes.", min=0, max=65535)]
+Host = Annotated[str, setting("host", "Any but loopback needs --tokens.", metavar="ADDRESS")]
+Tokens = Annotated[Path | None, setting("tokens", "A JSON file of bearer tokens.", metavar="FILE")]
+Webhook = Annotated[
+    str | None,
+    setting("webhook", "Told when an approval opens or a run ends.", metavar="URL"),
+]
+
+
+def gateway(
+    port: Port = DEFAULT_PORT,
+    host: Host = "127.0.0.1",
+    tokens: Tokens = None,
+    webhook: Webhook = None,
+    bus: options.Kafka = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    partitions: options.Partitions = None,
+    create_topics: options.CreateTopics = True,
+    log_level: options.LogLevel = Level.info,
+    log_format: options.LogFormat = Format.text,
+) -> None:
+    """Serve the HTTP API and the console. The webhook is signed with TOOLBUS_WEBHOOK_SECRET."""
+    from toolbus.cli.serving import Placement, serve
+    from toolbus.gateway.access import read_tokens
+    from toolbus.gateway.server import gateway, open_door
+    from toolbus.gateway.webhook import read_webhook
+
+    hook = read_webhook(webhook) if webhook else None
+    with open_door(host, port, read_tokens(tokens) if tokens else None) as door:
+        serve(
+            "Gateway",
+            lambda deployment, _: gateway(deployment, door, hook),
+            Placement(bus, namespace, partitions, create_topics, log_level, log_format),
+        )
+
+
+def dev(
+    app: options.App,
+    mcp: options.Mcp = None,
+    port: Port = DEFAULT_PORT,
+    host: Host = "127.0.0.1",
+    tokens: Tokens = None,
+    webhook: Webhook = None,
+    blobs: options.Blobs = None,
+    bus: options.Bus = "sqlite:///toolbus-dev.db",
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    reload: Annotated[bool, typer.Option(help="Start again when APP's files change.")] = True,
+    log_level: options.LogLevel = Level.info,
+    log_format: options.LogFormat = Format.text,
+) -> None:
+    """Run every role, the API and the console in this process."""
+    from contextlib import suppress
+
+    from toolbus.cli import reloading
+    from toolbus.cli.loading import load
+    from toolbus.cli.process import run_async
+    from toolbus.gateway.access import read_tokens
+    from toolbus.gateway.server import gateway, open_door
+    from toolbus.gateway.webhook import read_webhook
+    from toolbus.local import Runtime
+
+    hook = read_webhook(webhook) if webhook else None
+    sources = reloading.Sources(app, [mcp, tokens]) if reload else None
+
+    async def serve() -> None:
+        loaded = load(app, mcp)
+        runtime = Runtime(
+            loaded.agents,
+            loaded.tools,
+            bus=bus,
+            namespace=namespace,
+            lifespan=loaded.lifespan,
+            service=loaded.name,
+            blobs=blobs,
+        )
+        with open_door(
+            host, reloading.port_before() or port, read_tokens(tokens) if tokens else None
+        ) as door:
+            reloading.remember_port(door.listener.getsockname()[1])
+            async with runtime as client, gateway(await client._open(), door, hook):
+                await reloading.until_change(sources)
+
+    with suppress(KeyboardInterrupt):
+        run_async(reloading.surviving_mistakes(serve(), sources), log_level, log_format)
+        reloading.start_again()

@@ -1,0 +1,102 @@
+"""What every request passes before it reaches a route."""
+
+import asyncio
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from toolbus.gateway.access import Caller, Tokens, digest, is_loopback
+from toolbus.gateway.problems import Problem
+from toolbus.wire.base import MIB
+
+MAX_BODY_BYTES = 5 * MIB
+BODY_SECONDS = 60.0
+
+_HEADERS = [
+    (
+        b"content-security-policy",
+        b"default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        b"require-trusted-types-for 'script'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+
+
+class Protection:
+    """Without tokens, whoever reaches the port may do anything, so a browser must not be lent."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens | None, local: Caller) -> None:
+        self._app, self._tokens, self._local = app, tokens, local
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+            await send(message)
+
+        headers = Headers(scope=scope)
+        try:
+            self._check_site(headers)
+            # Before the body, so that a stranger cannot make us hold one.
+            if scope["path"].startswith("/v1"):
+                scope["caller"] = self._identify(headers)
+                receive = await _buffered(headers, receive)
+                # Every body is JSON, whatever `curl -d` calls it. Origin is what keeps forms out.
+                MutableHeaders(scope=scope)["content-type"] = "application/json"
+        except Problem as problem:
+            await problem.response()(scope, receive, send_with_headers)
+        else:
+            await self._app(scope, receive, send_with_headers)
+
+    def _check_site(self, headers: Headers) -> None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+        except ValueError:
+            name = ""
+        if self._tokens is None and not is_loopback(name):
+            message = "Without --tokens, the gateway answers only as localhost or 127.0.0.1."
+            raise Problem(403, "forbidden_host", message)
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            message = "Another site's page may not call the gateway. A proxy must pass Host on."
+            raise Problem(403, "forbidden_origin", message)
+
+    def _identify(self, headers: Headers) -> Caller:
+        if self._tokens is None:
+            return self._local
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and (caller := self._tokens.get(digest(token.strip()))):
+            return caller
+        cause = "The token is not known" if token else "A token is needed"
+        message = f"{cause}. Send one from the --tokens file as `Authorization: Bearer TOKEN`."
+        raise Problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+
+
+async def _buffered(headers: Headers, receive: Receive) -> Receive:
+    too_large = Problem(
+        413, "too_large", f"A body may have {MAX_BODY_BYTES // MIB} MiB. Send less."
+    )
+    if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body, more = bytearray(), True
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            while more:
+                message = await receive()
+                body += message.get("body", b"")
+                more = message.get("more_body", False)
+                if len(body) > MAX_BODY_BYTES:
+                    raise too_large
+    except TimeoutError:
+        raise Problem(408, "too_slow", f"The body took over {BODY_SECONDS:g} s.") from None
+    if message["type"] == "http.disconnect":
+        raise Problem(400, "bad_request", "The connection closed before the body had ended.")
+    whole: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+    async def replay() -> Message:
+        return whole.pop() if whole else await receive()
+
+    return replay

@@ -1,0 +1,89 @@
+"""What routes share: the backend, the caller, and pages."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Depends, Query, Request, Security
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
+
+from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog
+from toolbus.client import Client
+from toolbus.core.view import RunView
+from toolbus.errors import ConfigError, NotFound
+from toolbus.gateway.access import Caller, Scope
+from toolbus.gateway.mirror import Mirror
+from toolbus.gateway.problems import Problem
+from toolbus.index.store import Cursor
+from toolbus.wire.base import tenant_of
+
+T = TypeVar("T")
+
+MAX_PAGE = 500
+# How long a request waits to see that an aggregator has acted on it.
+CONFIRM_SECONDS = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    deployment: Deployment
+    client: Client
+    mirror: Mirror
+    tools: ToolCatalog
+    agents: AgentCatalog
+
+    async def view_for(self, caller: Caller, run: str) -> RunView:
+        """Another tenant's run looks like none at all."""
+        view = await self.mirror.view(run)
+        if view is None or not caller.sees(
+            tenant_of(view.submitted.context) if view.submitted else None
+        ):
+            raise NotFound(f"There is no run {run}. Check the id, or list runs with GET /v1/runs.")
+        return view
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None
+    """Pass it as `cursor` for the next page. Null on the last."""
+
+
+def page_of(found: Sequence[T], limit: int, cursor_of: Callable[[T], str]) -> dict[str, Any]:
+    """`found` has one more than the limit, if there is another page."""
+    items = found[:limit]
+    return {"items": items, "next": cursor_of(items[-1]) if len(found) > limit else None}
+
+
+def read_cursor(text: str) -> Cursor:
+    if not (match := re.fullmatch(r"([0-9]{1,12}\.[0-9]{1,20})_([0-9a-f-]{1,200})", text)):
+        raise ConfigError("That is no cursor. Pass the `next` of the page before, unchanged.")
+    return float(match[1]), match[2]
+
+
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+def _needs(scope: Scope | None) -> Any:
+    # The scheme is here for the OpenAPI document. `Protection` has already checked the token.
+    async def caller(
+        request: Request, _: Annotated[object, Security(HTTPBearer(auto_error=False))]
+    ) -> Caller:
+        known: Caller = request.scope["caller"]
+        if scope and scope not in known.scopes:
+            message = f"Token {known.name!r} lacks the scope {scope!r}. Use one that has it."
+            raise Problem(403, "forbidden", message)
+        return known
+
+    return Depends(caller)
+
+
+Back = Annotated[Backend, Depends(_backend)]
+Anyone = Annotated[Caller, _needs(None)]
+Reader = Annotated[Caller, _needs("read")]
+Submitter = Annotated[Caller, _needs("submit")]
+Approver = Annotated[Caller, _needs("approve")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]

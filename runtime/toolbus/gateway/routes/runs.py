@@ -1,0 +1,209 @@
+"""Starting, reading, following and cancelling runs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+from pydantic import Base64Bytes, BaseModel, Field, StrictBool
+from sse_starlette import EventSourceResponse
+
+from toolbus.bus import acknowledged
+from toolbus.client.messages import MAX_NAME_CHARS
+from toolbus.core.view import RunView
+from toolbus.errors import NotFound
+from toolbus.gateway.access import Caller
+from toolbus.gateway.mirror import Mirror
+from toolbus.gateway.problems import Problem
+from toolbus.gateway.routes.common import (
+    CONFIRM_SECONDS,
+    Back,
+    Limit,
+    Page,
+    Reader,
+    Submitter,
+    page_of,
+    read_cursor,
+)
+from toolbus.index import RunFilter, RunSummary
+from toolbus.wire.attachments import MAX_ATTACHMENTS, Attachment
+from toolbus.wire.base import JsonObject, tenant_of
+from toolbus.wire.inbox import Cancel
+from toolbus.wire.reports import RunResult, RunStatus
+from toolbus.wire.text import encodable
+
+router = APIRouter(prefix="/v1/runs", tags=["runs"])
+
+WAIT_SECONDS = 300
+_BARE = {"id", "conversation", "agent", "status", "reason"}
+
+
+class File(BaseModel, extra="forbid"):
+    data: Base64Bytes
+    """An image, a PDF or text."""
+    name: str | None = None
+
+
+class Submission(BaseModel, extra="forbid", use_attribute_docstrings=True):
+    agent: str
+    input: str = Field(min_length=1)
+    conversation: str | None = Field(default=None, min_length=1, max_length=MAX_NAME_CHARS)
+    context: JsonObject | None = None
+    attachments: list[File] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
+    repin: StrictBool = False
+    wait: StrictBool | Annotated[float, Field(ge=0, le=WAIT_SECONDS, strict=True)] = False
+    """Seconds to wait for the run's end. True is 300."""
+
+
+class Run(RunResult):
+    input: str | None
+    context: JsonObject
+    waiting_on: list[str]
+    """In words."""
+
+
+def _run_of(view: RunView) -> Run:
+    result, first = view.result(), view.submitted
+    if result is None:
+        raise NotFound("The run's first events have passed their retention. Ask again at its end.")
+    return Run(
+        **dict(result),
+        input=first and first.input,
+        context=first.context if first else {},
+        waiting_on=view.waiting_on(),
+    )
+
+
+def _context_for(caller: Caller, given: JsonObject) -> JsonObject:
+    if caller.tenant is None:
+        return given
+    if tenant_of(given) not in (None, caller.tenant):
+        message = (
+            f"Token {caller.name!r} is bound to its tenant. Leave `tenant` out of the context."
+        )
+        raise Problem(403, "forbidden", message)
+    return given | {"tenant": caller.tenant}
+
+
+@router.post("", status_code=202, responses={200: {"model": Run, "description": "It has ended."}})
+async def submit_run(
+    body: Submission,
+    caller: Submitter,
+    backend: Back,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=MAX_NAME_CHARS)] = None,
+) -> Run:
+    """Start a run. The same `Idempotency-Key` again gives the first run, and starts no other."""
+    context, mirror = _context_for(caller, body.context or {}), backend.mirror
+    if body.wait:
+        mirror.check_room()
+    handle = await backend.client.submit(
+        body.agent,
+        body.input,
+        attachments=[Attachment.from_bytes(each.data, each.name) for each in body.attachments],
+        conversation=body.conversation,
+        id=idempotency_key,
+        context=context,
+        repin=body.repin,
+    )
+    if idempotency_key:
+        await mirror.catch_up(handle.id)
+        first = mirror.index.view(handle.id).submitted
+        if first and (first.agent, first.input) != (body.agent, encodable(body.input)):
+            message = (
+                f"That Idempotency-Key started run {handle.id}, with other input. Use a new key."
+            )
+            raise Problem(409, "key_reused", message)
+    if body.wait:
+        await _until_end(mirror, handle.id, WAIT_SECONDS if body.wait is True else body.wait)
+    view = mirror.index.view(handle.id)
+    response.status_code = 200 if view.final else 202
+    response.headers["Location"] = f"/v1/runs/{handle.id}"
+    if view.result():
+        return _run_of(view)
+    known = {"id": handle.id, "conversation": handle.conversation, "agent": body.agent}
+    waiting = {"status": "running", "waiting_on": view.waiting_on()}
+    return Run.model_validate(
+        known | waiting | {"input": encodable(body.input), "context": context}
+    )
+
+
+async def _until_end(mirror: Mirror, run: str, seconds: float) -> None:
+    with mirror.watch(run) as watch, suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            async for _ in watch.events():
+                continue
+
+
+@router.get("", response_model=Page[RunSummary])
+async def list_runs(
+    caller: Reader,
+    backend: Back,
+    agent: str | None = None,
+    status: RunStatus | None = None,
+    conversation: str | None = None,
+    since: Annotated[float, Query(description="Unix time.", allow_inf_nan=False)] = 0,
+    limit: Limit = 50,
+    cursor: str | None = None,
+) -> Any:
+    """The latest first."""
+    wanted = RunFilter(agent, status, conversation, caller.tenant, since)
+    before = read_cursor(cursor) if cursor else None
+    await backend.mirror.catch_up()
+    found = list(backend.mirror.index.runs(wanted, limit + 1, before))
+    return page_of(found, limit, lambda run: f"{run.submitted_at!r}_{run.id}")
+
+
+@router.get("/{id}")
+async def get_run(id: str, caller: Reader, backend: Back) -> Run:
+    """The run as it stands, open calls included."""
+    return _run_of(await backend.view_for(caller, id))
+
+
+@router.get(
+    "/{id}/events",
+    response_class=Response,
+    responses={
+        200: {"content": {"text/event-stream": {}}, "description": "Events, until the last."},
+        204: {"description": "The run has ended, and there is nothing after Last-Event-ID."},
+    },
+)
+async def follow_run(
+    id: str, caller: Reader, backend: Back, last_event_id: Annotated[int, Header(ge=0)] = 0
+) -> Response:
+    """Server-sent events, named by their `type`. Each `id` is the event's `seq`."""
+    view = await backend.view_for(caller, id)
+    if view.final and last_event_id >= view.seq:
+        return Response(status_code=204)
+    backend.mirror.check_room()
+    return EventSourceResponse(_stream(backend.mirror, id, last_event_id), send_timeout=60)
+
+
+async def _stream(mirror: Mirror, run: str, after: int) -> AsyncIterator[bytes]:
+    reached = 0
+    with mirror.watch(run) as watch:
+        async for event in watch.events():
+            reached = event.seq or reached
+            if event.seq > after or (not event.seq and reached >= after):
+                id = f"id: {event.seq}\n" if event.seq else ""
+                # JSON has no raw line breaks, so a text cannot end the field.
+                yield f"{id}event: {event.type}\ndata: {event.model_dump_json()}\n\n".encode()
+
+
+@router.post(
+    "/{id}/cancel", status_code=202, responses={200: {"model": Run, "description": "It has ended."}}
+)
+async def cancel_run(id: str, caller: Submitter, backend: Back, response: Response) -> Run:
+    """End the run. It does nothing to one that has ended."""
+    view = await backend.view_for(caller, id)
+    if not view.final:
+        await acknowledged([backend.deployment.post(Cancel(id=id))])
+        await _until_end(backend.mirror, id, CONFIRM_SECONDS)
+        view = await backend.view_for(caller, id)
+    response.status_code = 200 if view.final else 202
+    run = _run_of(view)
+    if "read" in caller.scopes:
+        return run
+    # Knowing an id must not be enough to read a run.
+    return Run(**run.model_dump(include=_BARE), input=None, context={}, waiting_on=[])

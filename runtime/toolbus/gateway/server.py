@@ -1,0 +1,106 @@
+"""The gateway as a role: its readers of the bus, its webhook and its HTTP server."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+
+from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog
+from toolbus.client import Client
+from toolbus.errors import ConfigError
+from toolbus.gateway.access import LOCAL, Tokens, is_loopback
+from toolbus.gateway.api import build_api
+from toolbus.gateway.mirror import Mirror
+from toolbus.gateway.protection import Protection
+from toolbus.gateway.routes.common import Backend
+from toolbus.gateway.webhook import Webhook, delivering
+from toolbus.services.role import Role
+from toolbus.telemetry.probes import Answer, answer_probe, cannot_listen
+
+log = logging.getLogger("toolbus")
+
+STOP_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Door:
+    """Where the gateway listens, and for whom."""
+
+    listener: socket.socket
+    url: str
+    tokens: Tokens | None
+
+
+@contextmanager
+def open_door(host: str, port: int, tokens: Tokens | None) -> Iterator[Door]:
+    if tokens is None and not is_loopback(host):
+        raise ConfigError(
+            f"Anyone who can reach {host or 'this machine'} could start runs and approve calls. "
+            "Give --tokens FILE, or listen on 127.0.0.1."
+        )
+    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise cannot_listen(host, port, error) from None
+    with listener:
+        yield Door(listener, f"http://{shown}:{listener.getsockname()[1]}", tokens)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The process has handlers of its own."""
+        yield
+
+
+@dataclass(frozen=True, slots=True)
+class _Gateway:
+    mirror: Mirror
+
+    def problem(self) -> str | None:
+        return None if self.mirror.is_filled else "reading the events topic"
+
+
+@asynccontextmanager
+async def gateway(
+    deployment: Deployment, door: Door, webhook: Webhook | None = None
+) -> AsyncIterator[Role]:
+    bus = deployment.bus
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        mirror = await enter(Mirror(deployment))
+        client = await enter(Client._on(deployment, follow=False))
+        tools, agents = await enter(ToolCatalog(bus)), await enter(AgentCatalog(bus))
+        if webhook:
+            await enter(delivering(bus, webhook))
+        role = _Gateway(mirror)
+
+        async def probe(path: str) -> Answer:
+            return await answer_probe(path, role.problem)
+
+        api = build_api(Backend(deployment, client, mirror, tools, agents), probe)
+        config = uvicorn.Config(
+            Protection(api, door.tokens, LOCAL),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=STOP_SECONDS,
+        )
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([door.listener]))
+        log.info("The console and the API are at %s", door.url)
+        try:
+            yield role
+        finally:
+            server.should_exit = True
+            mirror.end_watches()
+            await serving

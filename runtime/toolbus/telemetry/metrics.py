@@ -1,0 +1,135 @@
+"""Every metric. The table in docs/monitoring.md is generated from this module."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+M = TypeVar("M", Counter, Gauge, Histogram)
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+GAUGE_SECONDS = 2.0
+MAX_LABEL_VALUES = 2000
+OTHER = "(other)"
+
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+_BYTES = (100, 1e3, 1e4, 1e5, 1e6, 1e7)
+_CALLS = (1, 2, 4, 8, 16, 32, 64)
+
+
+class Described(NamedTuple):
+    name: str
+    kind: str
+    role: str
+    labels: Sequence[str]
+    meaning: str
+
+
+# Apart from the default one, which belongs to the program that imports toolbus.
+REGISTRY = CollectorRegistry()
+ALL: list[Described] = []
+ProcessCollector(registry=REGISTRY)
+
+
+def _define(kind: type[M], role: str, name: str, labels: str, meaning: str, **more: Any) -> M:
+    described = Described(f"toolbus_{name}", kind.__name__.lower(), role, labels.split(), meaning)
+    ALL.append(described)
+    return kind(described.name, meaning, described.labels, registry=REGISTRY, **more)
+
+
+def _seconds(role: str, name: str, labels: str, meaning: str) -> Histogram:
+    return _define(Histogram, role, f"{name}_seconds", labels, meaning, buckets=_SECONDS)
+
+
+_A, _E, _M = "aggregator", "executor", "model worker"
+
+TOOL_CALLS = _define(Counter, _A, "tool_calls_total", "tool status", "Calls that have ended.")
+TOOL_RETRIES = _define(Counter, _A, "tool_retries_total", "tool", "Attempts after a call's first.")
+TOOL_WAIT = _seconds(_A, "tool_queue_wait", "tool", "How long a call waited for an executor.")
+TOOL_DURATION = _seconds(_A, "tool_duration", "tool", "How long a call's last attempt ran.")
+TOOL_RESULT = _define(
+    Histogram, _A, "tool_result_bytes", "tool", "Size of a result.", buckets=_BYTES
+)
+TOOL_QUEUED = _define(Gauge, _A, "tool_calls_queued", "tool", "Calls sent and not yet heard of.")
+TOOL_REPLICAS = _define(Gauge, _A, "tool_replicas", "tool", "Members of the tool's consumer group.")
+TOOL_IN_FLIGHT = _define(Gauge, _E, "tool_calls_in_flight", "tool", "Calls that are running.")
+
+MODEL_DURATION = _seconds(_M, "model_duration", "model", "How long a successful model call took.")
+MODEL_FIRST_TOKEN = _seconds(_M, "model_first_token", "model", "Time until a reply's first text.")
+MODEL_ERRORS = _define(Counter, _M, "model_errors_total", "model reason", "Failed model calls.")
+MODEL_TOKENS = _define(
+    Counter,
+    _M,
+    "model_tokens_total",
+    "agent model type",
+    "Tokens. The types cache_read and cache_write are part of input, and reasoning of output.",
+)
+MODEL_COST = _define(Counter, _M, "model_cost_dollars_total", "agent model", "Cost, where known.")
+MODEL_IN_FLIGHT = _define(Gauge, _M, "model_calls_in_flight", "model", "Open model calls.")
+MODEL_RETRIES = _define(
+    Counter, _A, "model_retries_total", "reason", "Turns that were tried again."
+)
+
+BUNDLE_CALLS = _define(Histogram, _A, "bundle_calls", "", "Results in a bundle.", buckets=_CALLS)
+BUNDLE_WAIT = _seconds(_A, "bundle_wait", "", "From a turn's reply to its slowest call's result.")
+RUNS = _define(Counter, _A, "runs_total", "agent status reason", "Runs that have ended.")
+RUN_DURATION = _seconds(_A, "run_duration", "agent", "From a run's submit to its end.")
+RUNS_OPEN = _define(Gauge, _A, "runs_open", "", "Runs that are under way or queued.")
+CONVERSATIONS = _define(Gauge, _A, "conversations", "", "Conversations in memory.")
+APPROVALS_OPEN = _define(Gauge, _A, "approvals_open", "", "Calls that wait for a person.")
+APPROVAL_AGE = _define(Gauge, _A, "approval_oldest_age_seconds", "", "The longest such wait.")
+
+LAG = _define(Gauge, _A, "consumer_lag", "topic group", "Records that a group has not committed.")
+CHECKPOINT_AGE = _define(
+    Gauge,
+    _A,
+    "checkpoint_age_seconds",
+    "",
+    "How long the partition furthest behind has been paused or has had changes to store.",
+)
+DEAD_LETTERS = _define(Counter, "all", "dead_letters_total", "", "Records that were set aside.")
+WEBHOOK_POSTS = _define(
+    Counter, "gateway", "webhook_posts_total", "outcome", "Tries of the webhook."
+)
+
+_seen: set[str] = set()
+_gauges: dict[Callable[[], Awaitable[None]], asyncio.Future[None] | None] = {}
+
+
+def bounded(value: str) -> str:
+    """For names of tools, agents and models, of which a deployment could make ever more."""
+    if value not in _seen and len(_seen) >= MAX_LABEL_VALUES:
+        return OTHER
+    _seen.add(value)
+    return value
+
+
+@contextmanager
+def gauging(refresh: Callable[[], Awaitable[None]]) -> Iterator[None]:
+    """`refresh` sets gauges before each scrape, so that a process that nobody scrapes is idle."""
+    _gauges[refresh] = None
+    try:
+        yield
+    finally:
+        if running := _gauges.pop(refresh):
+            running.cancel()
+
+
+async def scrape() -> str:
+    """A refresh that is slow goes on, and serves the next scrape."""
+    for refresh, running in _gauges.items():
+        if running is None or running.done():
+            _gauges[refresh] = asyncio.ensure_future(refresh())
+    if refreshing := [each for each in _gauges.values() if each]:
+        await asyncio.wait(refreshing, timeout=GAUGE_SECONDS)
+    lines = prometheus_client.generate_latest(REGISTRY).decode().splitlines(keepends=True)
+    # The library's switch for these is global.
+    return "".join(line for line in lines if not _is_creation_time(line))
+
+
+def _is_creation_time(line: str) -> bool:
+    name = line.split(maxsplit=3)[2] if line.startswith("#") else line.partition("{")[0].split()[0]
+    return name.endswith("_created")
