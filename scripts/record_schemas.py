@@ -8,16 +8,17 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from toolbus.catalog.plan import ANY_TOOL
 from toolbus.core.snapshots import SNAPSHOTS_SHAPE
 from toolbus.wire import topics
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject
 from toolbus.wire.events import EventBatch
 from toolbus.wire.inbox import INBOX_SHAPE
+from toolbus.wire.signing import AcceptedKeys
 from toolbus.wire.tools import Layout, ToolEntry
 from toolbus.wire.work import REQUEST_SHAPE, DeadLetter, Signal, ToolCall
 
-ANY_TOOL = topics.tool_topic("any")
 COMMON = "common.json"
 
 SHAPES: dict[topics.Topic, Any] = {
@@ -29,7 +30,7 @@ SHAPES: dict[topics.Topic, Any] = {
     topics.DELTAS: EventBatch,
     topics.SNAPSHOTS: SNAPSHOTS_SHAPE,
     topics.TOOLS: Annotated[ToolEntry | Layout, Field(discriminator="kind")],
-    topics.AGENTS: AgentSpec,
+    topics.AGENTS: Annotated[AgentSpec | AcceptedKeys, Field(discriminator="kind")],
     topics.DEAD_LETTERS: DeadLetter,
 }
 

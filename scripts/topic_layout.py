@@ -1,34 +1,12 @@
 """The topics of the default namespace, as AsyncAPI and as Strimzi manifests."""
 
-from scripts.record_schemas import ANY_TOOL, SHAPES, file_of
+from scripts.record_schemas import SHAPES, file_of
+from toolbus.catalog.manifests import as_strimzi
+from toolbus.catalog.plan import ANY_TOOL, READS, SENDS, plan_principals, plan_topics
 from toolbus.cli.options import DEFAULT_NAMESPACE
 from toolbus.wire import topics
 from toolbus.wire.base import FORMAT_VERSION, JsonObject
 from toolbus.wire.topics import Topic
-
-REPLICAS = 3
-
-_SENDS = {
-    "client": [topics.INBOX, topics.AGENTS],
-    "aggregator": [
-        topics.INBOX,
-        topics.MODEL_REQUESTS,
-        ANY_TOOL,
-        topics.SIGNALS,
-        topics.EVENTS,
-        topics.SNAPSHOTS,
-        topics.TOOLS,
-        topics.DEAD_LETTERS,
-    ],
-    "model-worker": [topics.INBOX, ANY_TOOL, topics.DELTAS, topics.TOOLS, topics.DEAD_LETTERS],
-    "executor": [topics.INBOX, topics.DELTAS, topics.TOOLS, topics.DEAD_LETTERS],
-}
-_RECEIVES = {
-    "client": [topics.INBOX, topics.EVENTS, topics.DELTAS, topics.AGENTS],
-    "aggregator": [topics.INBOX, topics.SNAPSHOTS, topics.TOOLS],
-    "model-worker": [topics.MODEL_REQUESTS, topics.SIGNALS, topics.TOOLS, topics.AGENTS],
-    "executor": [ANY_TOOL, topics.SIGNALS, topics.TOOLS],
-}
 
 
 def _id(topic: Topic) -> str:
@@ -72,7 +50,7 @@ def asyncapi() -> JsonObject:
                 "action": action,
                 "channel": {"$ref": f"#/channels/{_id(topic)}"},
             }
-            for action, roles in (("send", _SENDS), ("receive", _RECEIVES))
+            for action, roles in (("send", SENDS), ("receive", READS))
             for role, used in roles.items()
             for topic in used
         },
@@ -80,19 +58,5 @@ def asyncapi() -> JsonObject:
 
 
 def strimzi() -> list[JsonObject]:
-    return [
-        {
-            "apiVersion": "kafka.strimzi.io/v1",
-            "kind": "KafkaTopic",
-            "metadata": {
-                "name": f"{DEFAULT_NAMESPACE}.{topic.name}",
-                "labels": {"strimzi.io/cluster": "kafka"},
-            },
-            "spec": {
-                "partitions": _partitions(topic),
-                "replicas": REPLICAS,
-                "config": topic.config | {"min.insync.replicas": str(REPLICAS - 1)},
-            },
-        }
-        for topic in topics.CORE_TOPICS
-    ]
+    planned = plan_topics(DEFAULT_NAMESPACE, [], topics.DEFAULT_PARTITIONS, replicas=3)
+    return as_strimzi(planned, plan_principals(DEFAULT_NAMESPACE, {}), "kafka")

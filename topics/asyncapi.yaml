@@ -251,14 +251,6 @@ channels:
           - delete
           retention.ms: 2592000000
 operations:
-  client.send.inbox:
-    action: send
-    channel:
-      $ref: '#/channels/inbox'
-  client.send.agents:
-    action: send
-    channel:
-      $ref: '#/channels/agents'
   aggregator.send.inbox:
     action: send
     channel:
@@ -287,6 +279,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/tools'
+  aggregator.send.agents:
+    action: send
+    channel:
+      $ref: '#/channels/agents'
   aggregator.send.dead-letters:
     action: send
     channel:
@@ -303,10 +299,6 @@ operations:
     action: send
     channel:
       $ref: '#/channels/deltas'
-  model-worker.send.tools:
-    action: send
-    channel:
-      $ref: '#/channels/tools'
   model-worker.send.dead-letters:
     action: send
     channel:
@@ -327,22 +319,38 @@ operations:
     action: send
     channel:
       $ref: '#/channels/dead-letters'
-  client.receive.inbox:
-    action: receive
+  gateway.send.inbox:
+    action: send
     channel:
       $ref: '#/channels/inbox'
-  client.receive.events:
-    action: receive
+  client.send.inbox:
+    action: send
     channel:
-      $ref: '#/channels/events'
-  client.receive.deltas:
-    action: receive
+      $ref: '#/channels/inbox'
+  operator.send.inbox:
+    action: send
     channel:
-      $ref: '#/channels/deltas'
-  client.receive.agents:
-    action: receive
+      $ref: '#/channels/inbox'
+  operator.send.model-requests:
+    action: send
+    channel:
+      $ref: '#/channels/model-requests'
+  operator.send.tool-calls:
+    action: send
+    channel:
+      $ref: '#/channels/tool-calls'
+  operator.send.tools:
+    action: send
+    channel:
+      $ref: '#/channels/tools'
+  operator.send.agents:
+    action: send
     channel:
       $ref: '#/channels/agents'
+  operator.send.dead-letters:
+    action: send
+    channel:
+      $ref: '#/channels/dead-letters'
   aggregator.receive.inbox:
     action: receive
     channel:
@@ -355,6 +363,10 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/tools'
+  aggregator.receive.agents:
+    action: receive
+    channel:
+      $ref: '#/channels/agents'
   model-worker.receive.model-requests:
     action: receive
     channel:
@@ -383,3 +395,63 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/tools'
+  gateway.receive.inbox:
+    action: receive
+    channel:
+      $ref: '#/channels/inbox'
+  gateway.receive.events:
+    action: receive
+    channel:
+      $ref: '#/channels/events'
+  gateway.receive.deltas:
+    action: receive
+    channel:
+      $ref: '#/channels/deltas'
+  gateway.receive.agents:
+    action: receive
+    channel:
+      $ref: '#/channels/agents'
+  gateway.receive.tools:
+    action: receive
+    channel:
+      $ref: '#/channels/tools'
+  client.receive.inbox:
+    action: receive
+    channel:
+      $ref: '#/channels/inbox'
+  client.receive.events:
+    action: receive
+    channel:
+      $ref: '#/channels/events'
+  client.receive.deltas:
+    action: receive
+    channel:
+      $ref: '#/channels/deltas'
+  client.receive.agents:
+    action: receive
+    channel:
+      $ref: '#/channels/agents'
+  operator.receive.inbox:
+    action: receive
+    channel:
+      $ref: '#/channels/inbox'
+  operator.receive.events:
+    action: receive
+    channel:
+      $ref: '#/channels/events'
+  operator.receive.deltas:
+    action: receive
+    channel:
+      $ref: '#/channels/deltas'
+  operator.receive.agents:
+    action: receive
+    channel:
+      $ref: '#/channels/agents'
+  operator.receive.tools:
+    action: receive
+    channel:
+      $ref: '#/channels/tools'
+  operator.receive.dead-letters:
+    action: receive
+    channel:
+      $ref: '#/channels/dead-letters'

@@ -6,6 +6,7 @@ metadata:
   labels:
     strimzi.io/cluster: kafka
 spec:
+  topicName: toolbus.inbox
   partitions: 8
   replicas: 3
   config:
@@ -22,6 +23,7 @@ metadata:
   labels:
     strimzi.io/cluster: kafka
 spec:
+  topicName: toolbus.model-requests
   partitions: 8
   replicas: 3
   config:
@@ -38,6 +40,7 @@ metadata:
   labels:
     strimzi.io/cluster: kafka
 spec:
+  topicName: toolbus.signals
   partitions: 8
   replicas: 3
   config:
@@ -54,6 +57,7 @@ metadata:
   labels:
     strimzi.io/cluster: kafka
 spec:
+  topicName: toolbus.events
   partitions: 8
   replicas: 3
   config:
@@ -70,6 +74,7 @@ metadata:
   labels:
     strimzi.io/cluster: kafka
 spec:
+  topicName: toolbus.deltas
   partitions: 8
   replicas: 3
   config:
@@ -86,6 +91,7 @@ metadata:
   labels:
     strimzi.io/cluster: kafka
 spec:
+  topicName: toolbus.snapshots
   partitions: 8
   replicas: 3
   config:
@@ -103,6 +109,7 @@ metadata:
   labels:
     strimzi.io/cluster: kafka
 spec:
+  topicName: toolbus.tools
   partitions: 1
   replicas: 3
   config:
@@ -120,6 +127,7 @@ metadata:
   labels:
     strimzi.io/cluster: kafka
 spec:
+  topicName: toolbus.agents
   partitions: 1
   replicas: 3
   config:
@@ -137,6 +145,7 @@ metadata:
   labels:
     strimzi.io/cluster: kafka
 spec:
+  topicName: toolbus.dead-letters
   partitions: 1
   replicas: 3
   config:
@@ -145,3 +154,416 @@ spec:
     cleanup.policy: delete
     retention.ms: '2592000000'
     min.insync.replicas: '2'
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaUser
+metadata:
+  name: toolbus-aggregator
+  labels:
+    strimzi.io/cluster: kafka
+spec:
+  authentication:
+    type: scram-sha-512
+  authorization:
+    type: simple
+    acls:
+    - resource:
+        type: topic
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - Describe
+    - resource:
+        type: topic
+        name: toolbus.inbox
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.snapshots
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.tools
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.agents
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.inbox
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.model-requests
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.tool.
+        patternType: prefix
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.signals
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.events
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.snapshots
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.tools
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.agents
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.dead-letters
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: group
+        name: toolbus.aggregator
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: group
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - Describe
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaUser
+metadata:
+  name: toolbus-model-worker
+  labels:
+    strimzi.io/cluster: kafka
+spec:
+  authentication:
+    type: scram-sha-512
+  authorization:
+    type: simple
+    acls:
+    - resource:
+        type: topic
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - Describe
+    - resource:
+        type: topic
+        name: toolbus.model-requests
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.signals
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.tools
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.agents
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.inbox
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.tool.
+        patternType: prefix
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.deltas
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.dead-letters
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: group
+        name: toolbus.model-worker
+        patternType: literal
+      operations:
+      - Read
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaUser
+metadata:
+  name: toolbus-gateway
+  labels:
+    strimzi.io/cluster: kafka
+spec:
+  authentication:
+    type: scram-sha-512
+  authorization:
+    type: simple
+    acls:
+    - resource:
+        type: topic
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - Describe
+    - resource:
+        type: topic
+        name: toolbus.inbox
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.events
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.deltas
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.agents
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.tools
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.inbox
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: group
+        name: toolbus.webhook
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: group
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - Describe
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaUser
+metadata:
+  name: toolbus-client
+  labels:
+    strimzi.io/cluster: kafka
+spec:
+  authentication:
+    type: scram-sha-512
+  authorization:
+    type: simple
+    acls:
+    - resource:
+        type: topic
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - Describe
+    - resource:
+        type: topic
+        name: toolbus.inbox
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.events
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.deltas
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.agents
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.inbox
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: group
+        name: toolbus.events.
+        patternType: prefix
+      operations:
+      - Read
+    - resource:
+        type: group
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - Describe
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaUser
+metadata:
+  name: toolbus-operator
+  labels:
+    strimzi.io/cluster: kafka
+spec:
+  authentication:
+    type: scram-sha-512
+  authorization:
+    type: simple
+    acls:
+    - resource:
+        type: topic
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - Describe
+    - resource:
+        type: topic
+        name: toolbus.inbox
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.events
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.deltas
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.agents
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.tools
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.dead-letters
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.inbox
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.model-requests
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.tool.
+        patternType: prefix
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.tools
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.agents
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.dead-letters
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: group
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - Describe
+    - resource:
+        type: topic
+        name: toolbus.
+        patternType: prefix
+      operations:
+      - DescribeConfigs

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from toolbus.agent import Agent, with_sub_agents
+from toolbus.agent.files import SUFFIXES, read_agents
 from toolbus.errors import ConfigError
 from toolbus.tools import Tool, Toolkit
 
@@ -33,6 +34,8 @@ class App:
 
 
 def load_app(target: str) -> App:
+    if Path(target).suffix.lower() in SUFFIXES:
+        return App(service_name(Path(target).stem), read_agents(Path(target)), [], None)
     is_file = target.lower().endswith(".py") or Path(target).name != target
     try:
         # Standard output is for a command's result.

@@ -1,5 +1,6 @@
 """Reading a file that a user wrote."""
 
+import json
 from pathlib import Path
 
 from toolbus.errors import ConfigError
@@ -16,3 +17,16 @@ def read_text(path: str | Path, max_bytes: int) -> str:
     if len(text.encode()) > max_bytes:
         raise ConfigError(f"{path} is larger than {max_bytes / 2**20:g} MiB. Split it.")
     return text
+
+
+def read_data(path: Path, max_bytes: int) -> object:
+    """JSON by its suffix, or else YAML."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    text = read_text(path, max_bytes)
+    try:
+        return json.loads(text) if path.suffix.lower() == ".json" else YAML(typ="safe").load(text)
+    except (ValueError, YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise ConfigError(f"Cannot read {path}: {cause}. Correct its syntax.") from None

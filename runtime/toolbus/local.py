@@ -15,6 +15,7 @@ from toolbus.services.aggregator import aggregator
 from toolbus.services.executor import executor, topic_of
 from toolbus.services.model_worker import model_worker
 from toolbus.services.role import until_ready
+from toolbus.telemetry.tracing import start_tracing
 from toolbus.toolkits.code.kit import CodeMode
 from toolbus.tools import Tool, Toolkit
 from toolbus.wire.built_in import RUN_CODE
@@ -60,6 +61,7 @@ class Runtime:
         self._service = "runtime" if self._embedded else service
 
     async def __aenter__(self) -> Client:
+        start_tracing("toolbus")
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             bus = await enter(open_bus(self._url, self._namespace))

@@ -12,6 +12,7 @@ from toolbus.wire.base import encode
 from toolbus.wire.events import EventBase
 from toolbus.wire.ids import run_id
 from toolbus.wire.models import ModelSpec
+from toolbus.wire.signing import veiled
 from toolbus.wire.tools import Route, ToolPolicy
 from toolbus.wire.transcript import Bundle, ModelCall, Reply
 from toolbus.wire.work import ModelRequest
@@ -63,7 +64,7 @@ class Scenario:
             fields["worker"] = WORKER
         commands = self.fold(kind(id=job.id, attempt=job.attempt, nonce=nonce, **fields))
         signals = [each.signal for each in commands if isinstance(each, SendSignal)]
-        return next((signal.verdict for signal in signals if signal.nonce == nonce), None)
+        return next((signal.verdict for signal in signals if signal.nonce == veiled(nonce)), None)
 
     def claim(self, job, nonce="n", **fields):
         fields.setdefault("arguments", getattr(job, "arguments", None))

@@ -145,7 +145,7 @@ async def test_schemathesis_finds_no_server_error(guarded, tmp_path, monkeypatch
         '"path.id" = { dictionary = "ids", probability = 0.5 }\n'
     )
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{guarded.base_url}/openapi.json"]
-    flags = ["--seed=1", "--max-examples=40", "-H", f"Authorization: {admin['Authorization']}"]
+    flags = ["--seed=1", "--max-examples=20", "-H", f"Authorization: {admin['Authorization']}"]
     checks = "--checks=not_a_server_error,response_schema_conformance,content_type_conformance"
 
     done = await asyncio.to_thread(

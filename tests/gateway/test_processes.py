@@ -1,4 +1,5 @@
 import signal
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,7 +8,9 @@ import pytest
 
 from tests.cli.checks import assert_refused
 from tests.gateway.talking import events, submit
+from tests.project.pages import blocks, read
 from tests.support.processes import Stack, toolbus
+from tests.support.programs import program
 from tests.support.waiting import eventually
 
 DESK = Path(__file__).with_name("desk.py")
@@ -91,3 +94,15 @@ async def test_dev_keeps_its_runs_and_follows_edits_through_a_mistake(tmp_path, 
             assert "<title>toolbus</title>" in (await http.get("/")).text
         assert await dev.stop(signal.SIGINT) == 0
     assert (tmp_path / "toolbus-dev.db").exists()
+
+
+async def test_the_curl_commands_of_the_docs(tmp_path):
+    (commands,) = (body for kind, body in blocks(read("docs/gateway.md")) if "curl" in body)
+    with Stack("memory://", tmp_path) as stack:
+        dev = await stack.start("dev", "toolbus.demo.shop").ready()
+        script = commands.replace("http://127.0.0.1:8080", dev.url).replace(
+            "curl", f"{program('curl')} --noproxy '*'"
+        )
+        done = subprocess.run(script, shell=True, capture_output=True, text=True, timeout=60)
+
+    assert "EUR 7.60" in done.stdout, done.stderr

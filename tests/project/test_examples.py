@@ -1,14 +1,26 @@
+import asyncio
 import json
 import re
 import shutil
+import signal
+import sys
 
 import pytest
+import yaml
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from tests.project.pages import ROOT, blocks, follow, read
+from tests.support.processes import new_namespace
+from tests.support.programs import running
 from tests.support.vendors import AnthropicServer, Say
-from toolbus import Context
+from tests.support.waiting import eventually
+from toolbus import Agent, Context, Runtime
+from toolbus.bus import Partition
+from toolbus.testing import ScriptedModel
+from toolbus.wire.base import DAY
 from toolbus.wire.inbox import Result
 from toolbus.wire.tools import ToolEntry
+from toolbus.wire.topics import Topic
 from toolbus.wire.work import ToolCall
 
 LAPTOP, KAFKA = read("docs/tutorial.md").split("## Services on Kafka")
@@ -97,3 +109,55 @@ def test_the_protocols_examples_are_records():
 
     for example, kind in zip(examples, (ToolEntry, ToolCall, Result), strict=True):
         assert kind.model_validate_json(example).model_fields_set == json.loads(example).keys()
+
+
+@pytest.mark.kafka
+async def test_the_feeder_starts_one_run_for_a_record_that_comes_twice(kafka, tmp_path):
+    namespace, model = new_namespace(), ScriptedModel("Done.")
+    async with Runtime([Agent("desk", model=model)], bus=kafka.url, namespace=namespace) as client:
+        await client._bus.create([Topic("tickets", "", "", DAY)], 1)
+        for text in (b"first", b"second"):
+            await client._bus.send(Partition("tickets", 0), "key", text)
+        topic, printed = f"{namespace}.tickets", tmp_path / "printed"
+        env = {"TOOLBUS_BUS": kafka.url, "TOOLBUS_NAMESPACE": namespace}
+        with printed.open("w") as output:
+            for lines in (2, 4):
+                with running(
+                    sys.executable,
+                    ROOT / "executors/feeder.py",
+                    topic,
+                    "desk",
+                    env=env,
+                    stdout=output,
+                ) as feeder:
+                    await eventually(lambda lines=lines: printed.read_text().count("\n") == lines)
+                    feeder.send_signal(signal.SIGINT)
+                    await asyncio.to_thread(feeder.wait, 30)
+                # As after a crash before the commit.
+                async with AIOKafkaConsumer(
+                    bootstrap_servers=kafka.url[8:], group_id="feeder-desk"
+                ) as c:
+                    c.assign([TopicPartition(topic, 0)])
+                    await c.commit({TopicPartition(topic, 0): 0})
+        await client.run("desk", "last")
+
+    assert len(set(printed.read_text().splitlines())) == 2
+    assert sorted(seen.input for seen in model.requests) == ["first", "last", "second"]
+
+
+@pytest.mark.kafka
+async def test_the_commands_of_the_compose_file_complete_a_run(stack):
+    for service in yaml.safe_load(read("deploy/compose.yaml"))["services"].values():
+        command = [
+            word.replace("/etc/toolbus", str(ROOT / "deploy"))
+            for word in service.get("command", ())
+        ]
+        if command[:1] == ["agents"]:
+            await stack.command(*command)
+        elif command:
+            stack.start(*command, env={"CONSOLE_TOKEN": "0123456789abcdef"})
+    await stack.ready()
+
+    done = await stack.command("submit", "shop", "Quote for Bo: 2 x black tea (TEA-02)")
+
+    assert "EUR 7.60" in done.stdout

@@ -17,6 +17,8 @@ from toolbus.cli import app
 from toolbus.client import messages
 from toolbus.core import backoff, closing, delegation, draft, runs, steps, timers, turns
 from toolbus.evaluation import cases
+from toolbus.gateway import mirror, protection
+from toolbus.gateway.routes import common
 from toolbus.providers.failures import Reason
 from toolbus.services import dead_letters, deltas, endings
 from toolbus.toolkits.code import sandbox, sealing
@@ -62,6 +64,9 @@ LIMITS = {
     "Workers lost during one turn or repeatable call": backoff.MAX_LAPSES,
     "Silence of a worker that holds work": timers.FIRST_LEASE_WAIT + timers.SECOND_LEASE_WAIT,
     "Back-off between retries, before jitter": backoff.LONGEST_DELAY,
+    "Body of a request to the gateway": protection.MAX_BODY_BYTES,
+    "Items in a page": common.MAX_PAGE,
+    "Streams and waiting submits on a gateway": mirror.MAX_WATCHERS,
     "Kafka record batch": topics.MAX_BATCH_BYTES,
     "Unacknowledged records in a process": MAX_BACKLOG_BYTES,
     "Connecting to Kafka": admin.CONNECT_SECONDS,

@@ -89,6 +89,7 @@ class Broker:
 class SimulatedBus:
     """One process's connection."""
 
+    namespace = "simulated"
     backlog = 0
 
     def __init__(self, broker, process):

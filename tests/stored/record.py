@@ -17,6 +17,7 @@ from toolbus.bus import Partition
 from toolbus.bus.sqlite import SqliteBus
 from toolbus.wire import inbox
 from toolbus.wire.base import FORMAT_VERSION
+from toolbus.wire.signing import Keyring
 
 
 async def record(folder):
@@ -44,6 +45,8 @@ async def record(folder):
         deployment.post(inbox.Decision(id=f"{done.id}-1-1-0", approve=True, by="ada"))
         deployment.post(inbox.Release(id=f"{done.id}-1", attempt=1, nonce="gone"))
         deployment.post(inbox.Undeliverable(id=f"{done.id}-1", attempt=1, cause="No topic."))
+        await client._agents.announce_keys(Keyring((b"retired",)))
+        await client._agents.announce_keys(Keyring())
         deployment.bus.send(Partition("tool.balance", 0), "key", b"rubbish")
         await eventually(lambda: any('"lease"' in (each["value"] or "") for each in records))
         await eventually(checkpoint_is_current)

@@ -19,6 +19,7 @@ from toolbus.bus.sqlite.store import FILE_VERSION
 from toolbus.core.snapshots import Checkpoint, Snapshot
 from toolbus.wire import agents, events, inbox, tools, topics, work
 from toolbus.wire.base import FORMAT_VERSION, Decoder, encode
+from toolbus.wire.signing import AcceptedKeys
 
 HERE = Path(__file__).parent
 RECORDS = [
@@ -31,7 +32,7 @@ RECORDS = [
         work.DeadLetter,
         events.EventBatch,
     ),
-    *(agents.AgentSpec, tools.ToolEntry, tools.Layout, Snapshot, Checkpoint),
+    *(agents.AgentSpec, tools.ToolEntry, tools.Layout, Snapshot, Checkpoint, AcceptedKeys),
 ]
 BY_KIND = {record.model_fields["kind"].default: record for record in RECORDS}
 

@@ -4,5 +4,5 @@ import os
 
 
 def outside_settings():
-    prefixes = ("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_", "TOOLBUS_")
+    prefixes = ("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_", "OTEL_", "TOOLBUS_")
     return [name for name in os.environ if name.startswith(prefixes)]

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Self
 
@@ -24,7 +24,7 @@ class LocalKafka:
     """Apache Kafka on loopback, with one node or three. Its data stays in `directory`.
 
     The nodes listen on `port`, `port + 1` and `port + 2`, or on free ports if it is None.
-    `report` is given one line for each slow step.
+    `report` is given one line for each slow step, and `overrides` gives a node further settings.
     """
 
     def __init__(
@@ -34,7 +34,10 @@ class LocalKafka:
         port: int | None = None,
         nodes: int = 1,
         report: Callable[[str], None] = lambda line: None,
+        overrides: Callable[[Node], Mapping[str, str]] = lambda node: {},
+        format_options: Sequence[str] = (),
     ) -> None:
+        self._overrides, self._format_options = overrides, format_options
         self._directory = directory.absolute()
         self._nodes = _lay_out(self._directory, port, nodes)
         self._report = report
@@ -116,9 +119,9 @@ class LocalKafka:
         self._report(f"Starting Apache Kafka {KAFKA_VERSION} in {self._directory}")
         for node in nodes:
             node.folder.mkdir(exist_ok=True)
-            node.settings_file.write_text(settings(node, self._nodes))
+            node.settings_file.write_text(settings(node, self._nodes, self._overrides(node)))
         blank = [node for node in nodes if not node.format_mark.exists()]
-        self._format(blank, format_command(java, jars, cluster))
+        self._format(blank, [*format_command(java, jars, cluster), *self._format_options])
         self._servers = self._servers | {
             node.id: self._children.spawn(serve_command(java, jars), node.log) for node in nodes
         }

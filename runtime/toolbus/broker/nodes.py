@@ -1,6 +1,6 @@
 """A node's ports, settings and command lines."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +45,7 @@ class Node:
         return self.folder / _DATA / "meta.properties"
 
 
-def settings(node: Node, cluster: Sequence[Node]) -> str:
+def settings(node: Node, cluster: Sequence[Node], overrides: Mapping[str, str]) -> str:
     replicas = len(cluster)
     majority = replicas // 2 + 1
     voters = ",".join(f"{peer.id}@{HOST}:{peer.controller_port}" for peer in cluster)
@@ -75,7 +75,7 @@ def settings(node: Node, cluster: Sequence[Node]) -> str:
         # Nodes stop together, so each would wait to hand over to peers that are leaving too.
         "controlled.shutdown.enable": str(replicas == 1).lower(),
     }
-    return "".join(f"{name}={value}\n" for name, value in values.items())
+    return "".join(f"{name}={value}\n" for name, value in {**values, **overrides}.items())
 
 
 def format_command(java: str, jars: Path, cluster_id: str) -> list[str]:

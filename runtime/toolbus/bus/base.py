@@ -31,6 +31,14 @@ class Span(NamedTuple):
     """The offset that the next record will get."""
 
 
+class TopicFacts(NamedTuple):
+    replicas: int
+    in_sync: int
+    """Of its worst partition."""
+    config: Mapping[str, str]
+    """Empty if it may not be read."""
+
+
 class Unsendable(Exception):
     """The bus will never take this record, however often it is tried."""
 
@@ -99,6 +107,8 @@ class Bus(Protocol):
         """Create the missing ones, and return the real partition count of each."""
 
     async def topics(self) -> dict[str, int]: ...
+
+    async def describe(self) -> dict[str, TopicFacts]: ...
 
     async def spans(self, topic: str) -> dict[Partition, Span]: ...
 

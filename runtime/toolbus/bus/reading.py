@@ -16,6 +16,14 @@ class Progress:
         self.positions = dict(starts)
         self.waiting = 0
         self._moved = asyncio.Event()
+        self._error: Exception | None = None
+
+    def fail(self, error: Exception) -> bool:
+        """Raise it in those who wait. Returns whether anybody does."""
+        if self.waiting:
+            self._error = error
+            self._moved.set()
+        return bool(self.waiting)
 
     def advance(self, positions: Mapping[Partition, int]) -> None:
         if any(offset > self.positions[partition] for partition, offset in positions.items()):
@@ -32,6 +40,8 @@ class Progress:
                 self._moved.clear()
                 async with asyncio.timeout(STALL_SECONDS):
                     await self._moved.wait()
+                if self._error:
+                    raise self._error
         except TimeoutError:
             raise BusUnavailable(
                 f"Reading {next(iter(ends)).topic} made no progress for {STALL_SECONDS:g} s. "
@@ -39,6 +49,8 @@ class Progress:
             ) from None
         finally:
             self.waiting -= 1
+            if not self.waiting:
+                self._error = None
 
 
 async def read_spans(

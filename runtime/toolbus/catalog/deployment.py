@@ -1,8 +1,9 @@
 """A namespace's core topics, and which partition of them a record belongs on."""
 
 import asyncio
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from toolbus.bus import Bus, Partition
 from toolbus.catalog.table import Table
@@ -11,6 +12,7 @@ from toolbus.wire import topics
 from toolbus.wire.base import Decoder, encode
 from toolbus.wire.ids import call_partition, conversation_key, partition_of
 from toolbus.wire.inbox import Input
+from toolbus.wire.signing import KEY_VARIABLE, Keyring
 from toolbus.wire.tools import Layout, Route
 from toolbus.wire.work import ToolCall
 
@@ -24,15 +26,17 @@ class Deployment:
     bus: Bus
     partitions: dict[str, int]
     may_create: bool = False
+    keyring: Keyring = field(default_factory=Keyring)
 
     def partition(self, topic: topics.Topic, any_id: str) -> Partition:
         number = partition_of(conversation_key(any_id), self.partitions[topic.name])
         return Partition(topic.name, number)
 
-    def post(self, record: Input) -> asyncio.Future[None]:
+    def post(self, record: Input, partition: Partition | None = None) -> asyncio.Future[None]:
         """Append to the inbox of the record's conversation."""
-        partition = self.partition(topics.INBOX, record.id)
-        return self.bus.send(partition, conversation_key(record.id), encode(record))
+        partition = partition or self.partition(topics.INBOX, record.id)
+        value = self.keyring.sign(encode(record))
+        return self.bus.send(partition, conversation_key(record.id), value)
 
     def send_events(self, topic: topics.Topic, run: str, batch: bytes) -> asyncio.Future[None]:
         return self.bus.send(self.partition(topic, run), run, batch)
@@ -55,8 +59,8 @@ async def ensure_topics(
     counts = await bus.topics()
     if missing := [f"{bus.namespace}.{each.name}" for each in wanted if each.name not in counts]:
         raise ConfigError(
-            f"These topics do not exist, or may not be seen: {', '.join(missing)}. Create the "
-            "topics and ACLs that `toolbus topics plan APP` prints, or drop --no-create-topics."
+            f"These topics do not exist, or may not be seen: {', '.join(missing[:5])}. Create the "
+            "topics and ACLs that `toolbus topics plan APP` prints, or let a role create them."
         )
     return {topic.name: counts[topic.name] for topic in wanted}
 
@@ -73,10 +77,11 @@ async def create_deployment(bus: Bus, partitions: int, *, may_create: bool = Tru
     async with _Layouts(bus, topics.TOOLS, Decoder(Layout)) as layouts:
         layout = layouts.entries.get(_LAYOUT_KEY)
         _check_alignment(counts, layout.inbox_partitions if layout else inbox)
-        # Who may not create topics may not be allowed to write this either.
-        if layout is None and may_create:
-            await layouts.write({_LAYOUT_KEY: Layout(inbox_partitions=inbox)})
-    return Deployment(bus, counts, may_create)
+    deployment = Deployment(bus, counts, may_create, _keyring(bus))
+    # Who may not create topics may not be allowed to write this. An aggregator then does.
+    if layout is None and may_create:
+        await record_layout(deployment)
+    return deployment
 
 
 async def find_deployment(bus: Bus) -> Deployment | None:
@@ -85,7 +90,18 @@ async def find_deployment(bus: Bus) -> Deployment | None:
     if any(topic.name not in counts for topic in topics.CORE_TOPICS):
         return None
     _check_alignment(counts, counts[topics.SNAPSHOTS.name])
-    return Deployment(bus, counts)
+    return Deployment(bus, counts, keyring=_keyring(bus))
+
+
+def _keyring(bus: Bus) -> Keyring:
+    return Keyring.parse(os.environ.get(KEY_VARIABLE, ""), bus.namespace)
+
+
+async def record_layout(deployment: Deployment) -> None:
+    async with _Layouts(deployment.bus, topics.TOOLS, Decoder(Layout)) as layouts:
+        if _LAYOUT_KEY not in layouts.entries:
+            inbox = deployment.partitions[topics.INBOX.name]
+            await layouts.write({_LAYOUT_KEY: Layout(inbox_partitions=inbox)})
 
 
 def _check_alignment(counts: dict[str, int], expected: int) -> None:

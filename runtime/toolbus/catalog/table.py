@@ -48,6 +48,7 @@ class Table(Generic[R]):
     async def _read(self, records: Sequence[Delivery]) -> None:
         for record in records:
             if not self._is_entry(record.key):
+                self._read_other(record)
                 continue
             if record.value is None:
                 self.entries.pop(record.key, None)
@@ -59,6 +60,9 @@ class Table(Generic[R]):
 
     def _is_entry(self, key: str) -> bool:
         return not key.startswith("@")
+
+    def _read_other(self, record: Delivery) -> None:
+        return
 
     def _put(self, key: str, entry: R) -> None:
         self.entries[key] = entry

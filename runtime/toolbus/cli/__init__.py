@@ -17,6 +17,7 @@ from toolbus.cli import (
     roles,
     runs,
     starting,
+    topics,
 )
 from toolbus.cli.output import EXIT_BAD_INPUT, EXIT_UNAVAILABLE, say
 from toolbus.errors import BusUnavailable, ToolbusError
@@ -42,8 +43,9 @@ app.command()(roles.executor)
 app.command()(roles.model_worker)
 app.command()(roles.aggregator)
 app.command()(gateway.gateway)
-app.command()(catalog.topics)
+app.command()(topics.doctor)
 app.command()(broker.broker)
+app.add_typer(topics.topics, name="topics")
 app.add_typer(catalog.agents, name="agents")
 app.add_typer(catalog.tools, name="tools")
 app.add_typer(runs.runs, name="runs")

@@ -1,4 +1,4 @@
-"""The commands about agents, tools and topics."""
+"""The commands about agents and tools."""
 
 from typing import Annotated
 
@@ -15,10 +15,13 @@ tools = typer.Typer(help="List, check and remove tools.", no_args_is_help=True)
 
 @agents.command()
 def apply(
-    app: options.App,
+    app: Annotated[
+        str, typer.Argument(metavar="APP", help="A Python file or module, or a YAML or JSON file.")
+    ],
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     partitions: options.Partitions = None,
+    create_topics: options.CreateTopics = True,
     json: options.Json = False,
 ) -> None:
     """Publish APP's agents. Runs that are under way keep the version they began with."""
@@ -31,7 +34,7 @@ def apply(
     specs = [spec_of(agent) for agent in load_app(app).agents]
     if not specs:
         raise ConfigError(f"{app} defines no agents. Assign an Agent(...) to a top-level name.")
-    rows = run_async(listings.apply_agents(bus, namespace, partitions, specs))
+    rows = run_async(listings.apply_agents(bus, namespace, partitions, create_topics, specs))
     print_rows(rows, ["agent", "outcome"], as_json=json)
 
 
@@ -111,17 +114,3 @@ def remove(
 
     rows = run_async(listings.remove_tools(bus, namespace, names))
     print_rows(rows, ["tool", "outcome"], as_json=json)
-
-
-def topics(
-    bus: options.Bus = DEFAULT_KAFKA,
-    namespace: options.Namespace = DEFAULT_NAMESPACE,
-    json: options.Json = False,
-) -> None:
-    """Show the namespace's topics, and the lag of their groups."""
-    from toolbus.cli import listings
-    from toolbus.cli.process import run_async
-
-    rows = run_async(listings.topic_rows(bus, namespace))
-    columns = ["name", "partitions", "records", "group", "lag"]
-    print_rows(rows, columns, as_json=json)

@@ -14,10 +14,10 @@ Rows = list[dict[str, object]]
 
 
 async def apply_agents(
-    url: str, namespace: str, partitions: int | None, agents: Sequence[AgentSpec]
+    url: str, namespace: str, partitions: int | None, may_create: bool, agents: Sequence[AgentSpec]
 ) -> Rows:
     async with open_bus(url, namespace) as bus:
-        await create_deployment(bus, partitions or topics.DEFAULT_PARTITIONS)
+        await create_deployment(bus, partitions or topics.DEFAULT_PARTITIONS, may_create=may_create)
         outcomes = await publish_agents(bus, agents)
     return [{"agent": name, "outcome": outcome} for name, outcome in outcomes.items()]
 

@@ -1,11 +1,13 @@
 """The commands that run one role as a service."""
 
+import os
 from typing import Annotated
 
 import typer
 
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Format, Level, setting
+from toolbus.cli.output import say
 from toolbus.errors import ConfigError
 
 Port = Annotated[
@@ -47,6 +49,7 @@ def executor(
     from toolbus.cli.loading import load
     from toolbus.cli.serving import Placement, serve
     from toolbus.services.executor import executor
+    from toolbus.wire.signing import KEY_VARIABLE
 
     if not (app or mcp or sidecar):
         raise ConfigError("Give an APP, --mcp FILE or --sidecar URL.")
@@ -61,6 +64,8 @@ def executor(
     if not loaded.tools:
         advice = "Decorate a top-level function with @tool." if app else "Enable a server."
         raise ConfigError(f"{app or mcp} defines no tools. {advice}")
+    if os.environ.pop(KEY_VARIABLE, None):
+        say(f"Warning: an executor should not be given {KEY_VARIABLE}. It does not use it.")
     serve(
         f"Executor {name} ({', '.join(tool.name for tool in loaded.tools)})",
         lambda deployment, blobs: executor(

@@ -12,6 +12,7 @@ from toolbus.catalog import Deployment, create_deployment
 from toolbus.cli.process import require_kafka, run_async
 from toolbus.services.role import Role
 from toolbus.telemetry.probes import serve_probes
+from toolbus.telemetry.tracing import start_tracing
 from toolbus.wire.topics import DEFAULT_PARTITIONS
 
 log = logging.getLogger("toolbus")
@@ -35,6 +36,7 @@ class Placement:
 
 def serve(title: str, start: Start, placement: Placement) -> None:
     require_kafka(placement.bus)
+    start_tracing(f"toolbus-{title.partition(' (')[0].lower().replace(' ', '-')}")
     # A signal is how a service is meant to end.
     with suppress(KeyboardInterrupt):
         run_async(_serve(title, start, placement), placement.log_level, placement.log_format)

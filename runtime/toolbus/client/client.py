@@ -20,7 +20,7 @@ from toolbus.wire.attachments import Attachment
 from toolbus.wire.base import describe_problems
 from toolbus.wire.events import Event
 from toolbus.wire.ids import key_of_conversation, run_id, run_of
-from toolbus.wire.inbox import Cancel, Decision, Delete, Message
+from toolbus.wire.inbox import Cancel, Decision, Delete, Input, Message
 from toolbus.wire.reports import RunResult
 from toolbus.wire.text import encodable
 from toolbus.wire.topics import DELTAS, EVENTS, feed_group
@@ -133,7 +133,7 @@ class Client:
     async def cancel(self, run: str) -> None:
         """Ask for a run to end. It does nothing to one that has ended."""
         await self.get(run)
-        await acknowledged([(await self._open()).post(Cancel(id=run))])
+        await self._post(Cancel(id=run))
 
     async def retry(self, run: str) -> RunHandle:
         """Take a failed run up from its last turn, as a new run. No finished call runs again."""
@@ -171,12 +171,12 @@ class Client:
             known = view.calls.get(call)
             state = f"its status is {known.status}" if known else "there is no such call"
             raise NotFound(f"Call {call} does not await approval: {state}.")
-        await acknowledged([(await self._open()).post(decision)])
+        await self._post(decision)
 
     async def delete(self, conversation: str) -> None:
         """Cancel a conversation's runs, and erase its history and its blobs."""
         key = key_of_conversation(check_conversation(conversation))
-        await acknowledged([(await self._open()).post(Delete(id=key))])
+        await self._post(Delete(id=key))
 
     async def events(self, *, group: str) -> AsyncIterator[Event]:
         """Every run's events, from where the group last stopped, or else from the oldest kept.
@@ -204,11 +204,16 @@ class Client:
             handle = RunHandle(deployment, message.id, message.conversation)
             self._handles[message.id] = handle
         try:
-            await acknowledged([deployment.post(message)])
+            await self._post(message)
         except BusUnavailable as error:
             hint = f"If run {message.id} does start, submitting the same `id` again finds it."
             raise BusUnavailable(f"{error} {hint}") from None
         return handle
+
+    async def _post(self, record: Input) -> None:
+        deployment, agents = await self._open(), await self._catalog()
+        deployment.keyring.check_against(agents.accepted_keys)
+        await acknowledged([deployment.post(record)])
 
     async def _open(self) -> Deployment:
         if self._bus is None:
@@ -223,6 +228,8 @@ class Client:
 
     async def _catalog(self) -> AgentCatalog:
         """Also starts the one reader of events and deltas, whose position precedes any submit."""
+        if self._agents:
+            return self._agents
         async with self._opening:
             if self._agents is None:
                 bus = (await self._open()).bus

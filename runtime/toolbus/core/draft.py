@@ -8,6 +8,7 @@ from toolbus.core.state import Call, Conversation, ModelWork, Run, Work
 from toolbus.wire.base import MIB, Value, encode
 from toolbus.wire.events import Event
 from toolbus.wire.inbox import Claim, Lease
+from toolbus.wire.signing import veiled
 from toolbus.wire.transcript import Entry, Usage
 from toolbus.wire.work import Signal
 
@@ -82,10 +83,10 @@ class Draft:
     def answer(
         self, asker: Claim | Lease, verdict: Literal["granted", "refused", "parked", "stop"]
     ) -> None:
-        signal = Signal(id=asker.id, nonce=asker.nonce, verdict=verdict)
+        signal = Signal(id=asker.id, nonce=veiled(asker.nonce), verdict=verdict)
         self.commands.append(SendSignal(asker.worker, signal))
 
     def stop_holder(self, work: Work) -> None:
         if work.worker and work.nonce:
-            signal = Signal(id=work.id, nonce=work.nonce, verdict="stop")
+            signal = Signal(id=work.id, nonce=veiled(work.nonce), verdict="stop")
             self.commands.append(SendSignal(work.worker, signal))

@@ -76,6 +76,7 @@ async def gateway(
         mirror = await enter(Mirror(deployment))
         client = await enter(Client._on(deployment, follow=False))
         tools, agents = await enter(ToolCatalog(bus)), await enter(AgentCatalog(bus))
+        deployment.keyring.check_against(agents.accepted_keys)
         if webhook:
             await enter(delivering(bus, webhook))
         role = _Gateway(mirror)

@@ -5,6 +5,7 @@ import base64
 import logging
 
 from toolbus.bus import Bus, Delivery, Partition
+from toolbus.telemetry import metrics
 from toolbus.wire.base import MIB, encode
 from toolbus.wire.text import encodable
 from toolbus.wire.topics import DEAD_LETTERS
@@ -20,6 +21,7 @@ def send_dead_letter(bus: Bus, record: Delivery, cause: str) -> asyncio.Future[N
     topic, number = record.partition
     place = f"{topic}:{number}:{record.offset}"
     log.warning("Moving record %s to dead-letters: %s", place, cause)
+    metrics.DEAD_LETTERS.inc()
     value = record.value or b""
     letter = DeadLetter(
         topic=topic,

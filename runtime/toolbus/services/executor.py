@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
@@ -18,6 +19,7 @@ from toolbus.services.holds import Holds
 from toolbus.services.role import Role
 from toolbus.services.tool_call import CallServer
 from toolbus.services.work_loop import Lane, Ticket, WorkLoop
+from toolbus.telemetry import metrics
 from toolbus.tools import Tool, Toolkit
 from toolbus.wire.base import Decoder
 from toolbus.wire.tools import Route, ToolEntry
@@ -57,7 +59,7 @@ async def executor(
             if isinstance(kit, Toolkit):
                 await stack.enter_async_context(kit.serve(partial(shelf.restock, kit)))
         holds = await stack.enter_async_context(Holds(deployment))
-        server = CallServer(resources, blobs)
+        server, in_flight = CallServer(resources, blobs), Counter[str]()
         lanes = {
             topic_of(each).name: Lane(each.concurrency, getattr(each, "rate_limit", None))
             for each in tools
@@ -66,9 +68,19 @@ async def executor(
         async def handle(call: ToolCall, ticket: Ticket) -> None:
             tool = shelf.tools.get((ticket.record.partition.topic, call.tool))
             progress = ProgressStream(deployment, call.id)
-            with holds.hold(call, ticket) as hold, closing(progress):
-                await server.serve(tool, call, hold, progress)
+            name = tool.name if tool else metrics.OTHER
+            in_flight[name] += 1
+            try:
+                with holds.hold(call, ticket) as hold, closing(progress):
+                    await server.serve(tool, call, hold, progress)
+            finally:
+                in_flight[name] -= 1
 
+        async def gauge() -> None:
+            for _, name in shelf.tools:
+                metrics.TOOL_IN_FLIGHT.labels(metrics.bounded(name)).set(in_flight[name])
+
+        stack.enter_context(metrics.gauging(gauge))
         loop = WorkLoop[ToolCall](bus, executor_group(service), lanes, Decoder(ToolCall), handle)
         stack.push_async_callback(loop.close, drain_seconds)
         yield loop

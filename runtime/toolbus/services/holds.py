@@ -10,9 +10,9 @@ from typing import Any, Literal, Self, TypeVar
 from toolbus.bus import Delivery, Follower, Partition
 from toolbus.catalog import Deployment
 from toolbus.services.work_loop import Ticket
-from toolbus.wire.base import Decoder, JsonObject, NewerFormat, Unreadable, encode
-from toolbus.wire.ids import conversation_key
+from toolbus.wire.base import Decoder, JsonObject, NewerFormat, Unreadable
 from toolbus.wire.inbox import Claim, Lease, Release, Report, WorkerAddress
+from toolbus.wire.signing import veiled
 from toolbus.wire.tools import ToolPolicy
 from toolbus.wire.topics import INBOX, SIGNALS
 from toolbus.wire.work import Job, Signal
@@ -49,7 +49,7 @@ class Hold:
         job = self._job
         record = kind(id=job.id, attempt=job.attempt, nonce=self.nonce, **fields)
         partition = Partition(INBOX.name, job.inbox_partition)
-        return self._holds.bus.send(partition, conversation_key(job.id), encode(record))
+        return self._holds.deployment.post(record, partition)
 
     def _renew(self, kind: type[Claim | Lease], **fields: Any) -> asyncio.Future[None]:
         """One at a time, so that an outage does not pile them up."""
@@ -119,7 +119,7 @@ class Holds:
     _follower: Follower
 
     def __init__(self, deployment: Deployment) -> None:
-        self.bus = deployment.bus
+        self.deployment, self.bus = deployment, deployment.bus
         key = secrets.token_hex(10)
         self._partition = deployment.partition(SIGNALS, key)
         self.address = WorkerAddress(key=key, partition=self._partition.number)
@@ -148,8 +148,8 @@ class Holds:
     @contextmanager
     def hold(self, job: Job, ticket: Ticket) -> Iterator[Hold]:
         hold = Hold(self, job, ticket)
-        self._by_nonce[hold.nonce] = hold
+        self._by_nonce[name := veiled(hold.nonce)] = hold
         try:
             yield hold
         finally:
-            del self._by_nonce[hold.nonce]
+            del self._by_nonce[name]

@@ -50,6 +50,7 @@ async def model_worker(
     async with AsyncExitStack() as stack:
         tools = await stack.enter_async_context(ToolCatalog(deployment.bus))
         agents = await stack.enter_async_context(AgentCatalog(deployment.bus))
+        deployment.keyring.check_against(agents.accepted_keys)
         holds = await stack.enter_async_context(Holds(deployment))
         models = Models(code)
         stack.push_async_callback(models.close)
@@ -138,7 +139,9 @@ class _ModelWorker:
             prompt = _prompt(request, prefix, transcript)
             # Text that has been streamed can no longer be blocked.
             prompt = prompt if code.output else replace(prompt, on_text=text.add)
-            completion = await self.models.complete(prompt, priced=agent.limits.cost is not None)
+            completion = await self.models.complete(
+                request.id, prompt, priced=agent.limits.cost is not None
+            )
         reply, stop = completion.reply, completion.stop
         if agent.strict:
             reply = without_strict_filler(reply, prefix)

@@ -17,6 +17,7 @@ from toolbus.providers import (
     find_tariff,
     load_provider,
 )
+from toolbus.services.model_meter import measured
 from toolbus.wire.models import ModelSpec
 
 
@@ -41,7 +42,7 @@ class Models:
         self._breakers[key], wait = self._breakers[key].admit(self._clock())
         return wait
 
-    async def complete(self, prompt: Prompt, *, priced: bool) -> Completion:
+    async def complete(self, turn: str, prompt: Prompt, *, priced: bool) -> Completion:
         model, key = prompt.model, _breaker_key(prompt.model)
         provider = self._scripts.get(model.name) or await self._provider(model)
         tariff = await self._tariff(model)
@@ -51,8 +52,16 @@ class Models:
                 f"The run has a cost limit, but no price is known for {model.name}. Give one with "
                 'Model(..., price={"input": ..., "output": ...}), or limit tokens instead.',
             )
-        try:
+
+        async def ask(prompt: Prompt) -> Completion:
             completion = await provider.complete(prompt)
+            if tariff is None:
+                return completion
+            usage = completion.usage.model_copy(update={"cost": tariff(completion.usage)})
+            return replace(completion, usage=usage)
+
+        try:
+            completion = await measured(turn, prompt, ask)
         except ProviderError as error:
             if error.retry:
                 self._breakers[key] = self._breakers[key].failed(
@@ -62,9 +71,6 @@ class Models:
                 )
             raise
         self._breakers[key] = self._breakers[key].answered()
-        if tariff:
-            usage = completion.usage.model_copy(update={"cost": tariff(completion.usage)})
-            return replace(completion, usage=usage)
         return completion
 
     async def _tariff(self, model: ModelSpec) -> Tariff | None:

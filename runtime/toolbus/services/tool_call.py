@@ -13,6 +13,7 @@ from toolbus.errors import Blocked
 from toolbus.services.deltas import ProgressStream
 from toolbus.services.endings import Ending, ending_of, failure, finish, needs_finishing, unusable
 from toolbus.services.holds import Hold
+from toolbus.telemetry import tracing
 from toolbus.tools import Context, InvalidArguments, Tool, ToolError
 from toolbus.wire.inbox import Result, Step
 from toolbus.wire.work import ToolCall
@@ -117,11 +118,17 @@ def _report(hold: Hold, ending: Ending) -> asyncio.Future[None]:
 async def _attempt(
     tool: Tool, invoke: Callable[[Context], Awaitable[object]], context: Context
 ) -> Ending:
-    try:
-        value = await invoke(context)
-    except ToolError as error:
-        return failure("error", str(error).strip())
-    except Exception as error:
-        log.exception("Call %s to %s raised", context.call_id, tool.name)
-        return failure("crashed", f"{type(error).__name__}: {error}".removesuffix(": "))
+    with tracing.tool_span(context.call_id, tool.name) as span:
+        try:
+            value = await invoke(context)
+        except ToolError as error:
+            span |= tracing.failure("tool_error")
+            return failure("error", str(error).strip())
+        except asyncio.CancelledError:
+            span |= tracing.failure("interrupted")
+            raise
+        except Exception as error:
+            span |= tracing.failure(type(error).__name__)
+            log.exception("Call %s to %s raised", context.call_id, tool.name)
+            return failure("crashed", f"{type(error).__name__}: {error}".removesuffix(": "))
     return await ending_of(tool, value)

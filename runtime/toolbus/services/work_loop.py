@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 from toolbus.bus import Bus, Delivery, Partition
 from toolbus.services.dead_letters import send_dead_letter
 from toolbus.services.offsets import OffsetLedger
+from toolbus.telemetry.logs import WORK
 from toolbus.wire.base import MIB, Decoder, NewerFormat, Unreadable
 from toolbus.wire.work import Job
 
@@ -175,6 +176,7 @@ class WorkLoop(Generic[J]):
         task.add_done_callback(self._tasks.pop)
 
     async def _work(self, job: J, ticket: Ticket) -> None:
+        WORK.set(job.id)
         try:
             await self._handle(job, ticket)
             ticket.settle()

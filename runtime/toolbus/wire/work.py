@@ -72,6 +72,7 @@ class Signal(Record):
     kind: Literal["signal"] = "signal"
     id: str
     nonce: str
+    """The first 24 hex digits of its SHA-256."""
     verdict: Literal["granted", "refused", "parked", "stop"]
 
 

@@ -1,12 +1,14 @@
 """The bus on Apache Kafka."""
 
 import asyncio
+import os
 from collections.abc import Mapping, Sequence
 
-from toolbus.bus.base import Follower, Member, Partition, Reader, Span, Subscription
+from toolbus.bus.base import Follower, Member, Partition, Reader, Span, Subscription, TopicFacts
 from toolbus.bus.kafka.admin import Admin
 from toolbus.bus.kafka.cluster import Cluster
 from toolbus.bus.kafka.consumers import KafkaFollower, KafkaSubscription
+from toolbus.bus.kafka.security import Security
 from toolbus.bus.kafka.sender import Sender
 from toolbus.wire.topics import Topic
 
@@ -19,7 +21,7 @@ class KafkaBus:
 
     @classmethod
     async def connect(cls, servers: str, namespace: str) -> "KafkaBus":
-        cluster = Cluster(servers, namespace)
+        cluster = Cluster(servers, namespace, Security.read(os.environ).options())
         admin = Admin(cluster)
         await admin.connect()
         return cls(cluster, admin)
@@ -33,6 +35,9 @@ class KafkaBus:
 
     async def topics(self) -> dict[str, int]:
         return await self._admin.topics()
+
+    async def describe(self) -> dict[str, TopicFacts]:
+        return await self._admin.describe()
 
     async def spans(self, topic: str) -> dict[Partition, Span]:
         return await self._admin.spans(topic)

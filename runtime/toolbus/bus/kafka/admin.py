@@ -8,9 +8,10 @@ from typing import TypeVar
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from toolbus.bus.base import Partition, Span
+from toolbus.bus.base import Partition, Span, TopicFacts
 from toolbus.bus.kafka import defects
 from toolbus.bus.kafka.cluster import Cluster
+from toolbus.bus.kafka.diagnosis import diagnose
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
 from toolbus.wire.topics import Topic
 
@@ -44,10 +45,7 @@ class Admin:
             async with asyncio.timeout(CONNECT_SECONDS):
                 await self._connected()
         except (errors.KafkaError, OSError) as error:
-            raise BusUnavailable(
-                f"Cannot reach Kafka at {self._cluster.servers}. Check the address and that the "
-                "broker is up, or start one on this machine with `toolbus broker`."
-            ) from error
+            raise await diagnose(self._cluster) from error
 
     async def _connected(self) -> _Clients:
         async with self._connecting:
@@ -77,6 +75,8 @@ class Admin:
                 async with asyncio.timeout(ATTEMPT_SECONDS):
                     clients = await self._connected()
                     return await question(clients)
+            except defects.FORBIDDEN as error:
+                raise self._cluster.forbidden(error) from None
             except (errors.KafkaError, OSError) as error:
                 # New clients learn afresh which brokers are alive.
                 if clients is self._clients:
@@ -98,6 +98,19 @@ class Admin:
         }
         self._counts = dict(counts)
         return counts if names is None else {name: counts[name] for name in names if name in counts}
+
+    async def describe(self) -> dict[str, TopicFacts]:
+        described = await self._ask(lambda clients: clients.admin.describe_topics())
+        ours = {t["topic"]: t["partitions"] for t in described if self._cluster.holds(t["topic"])}
+        configs = await self._ask(lambda clients: defects.topic_configs(clients.admin, list(ours)))
+        return {
+            self._cluster.shorten(name): TopicFacts(
+                min(len(each["replicas"]) for each in partitions),
+                min(len(each["isr"]) for each in partitions),
+                configs.get(name, {}),
+            )
+            for name, partitions in ours.items()
+        }
 
     async def create(self, topics: Sequence[Topic], partitions: int) -> dict[str, int]:
         names = [topic.name for topic in topics]
@@ -131,7 +144,8 @@ class Admin:
         for name, cause in defects.creation_failures(await admin.create_topics(wanted)).items():
             raise ConfigError(
                 f"Kafka refused to create topic {name}: {cause.rstrip('.')}. "
-                "Have its administrator create it, as topics/asyncapi.yaml describes."
+                "Have an administrator apply `toolbus topics plan APP`, and give "
+                "--no-create-topics."
             )
 
     async def spans(self, topic: str) -> dict[Partition, Span]:

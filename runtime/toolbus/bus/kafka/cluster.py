@@ -1,18 +1,20 @@
 """One namespace of one cluster: how to connect, and what things are called there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka import TopicPartition
 
 from toolbus.bus.base import Partition
 from toolbus.bus.kafka.defects import REQUEST_TIMEOUT_MS
+from toolbus.errors import ConfigError
 
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
     servers: str
     namespace: str
+    security: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -21,7 +23,14 @@ class Cluster:
             "client_id": f"toolbus-{self.namespace}",
             "request_timeout_ms": REQUEST_TIMEOUT_MS,
             "metadata_max_age_ms": 15_000,
+            **self.security,
         }
+
+    def forbidden(self, error: Exception) -> ConfigError:
+        return ConfigError(
+            f"Kafka denies these credentials access ({error}). Grant them the ACLs that "
+            "`toolbus topics plan APP` prints for this role."
+        )
 
     def qualify(self, name: str) -> str:
         return f"{self.namespace}.{name}"

@@ -38,6 +38,9 @@ class _Polling(ABC):
     async def _end(self) -> None:
         return
 
+    def _on_forbidden(self, error: Exception) -> None:
+        log.error("%s", error)
+
     async def _keep_polling(self) -> None:
         while True:
             consumer = AIOKafkaConsumer(
@@ -48,6 +51,8 @@ class _Polling(ABC):
             )
             try:
                 await self._poll(consumer)
+            except defects.FORBIDDEN as error:
+                self._on_forbidden(self._cluster.forbidden(error))
             except (errors.KafkaError, OSError, defects.Stuck) as error:
                 log.warning("Reconnecting a consumer to %s: %r", self._cluster.servers, error)
             except Exception:
@@ -108,6 +113,10 @@ class KafkaFollower(_Polling):
                 for each in consumer.assignment():
                     position = await consumer.position(each)
                     self._progress.advance({self._cluster.from_kafka(each): position})
+
+    def _on_forbidden(self, error: Exception) -> None:
+        if not self._progress.fail(error):
+            super()._on_forbidden(error)
 
     async def reach(self, ends: Mapping[Partition, int]) -> None:
         await self._progress.reach(ends)

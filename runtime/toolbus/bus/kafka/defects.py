@@ -8,7 +8,10 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.conn import create_conn
 from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.metadata import MetadataRequest
 
 # One lock guards all of a client's connection attempts, so a frozen broker holds the others up
 # for this long. It must stay above the time that a rebalance may take.
@@ -16,6 +19,8 @@ REQUEST_TIMEOUT_MS = 12_000
 SEND_SECONDS = 15.0
 STOP_SECONDS = 3.0
 STUCK_SECONDS = 30.0
+
+FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.GroupAuthorizationFailedError)
 
 _TOPIC_ALREADY_EXISTS = 36
 _COORDINATOR_GONE = (errors.GroupCoordinatorNotAvailableError, errors.NotCoordinatorForGroupError)
@@ -63,6 +68,25 @@ async def member_count(admin: AIOKafkaAdminClient, group: str) -> int:
     if code not in (0, errors.GroupIdNotFound.errno):
         raise errors.for_code(code)()
     return len(members)
+
+
+async def topic_configs(admin: AIOKafkaAdminClient, topics: list[str]) -> dict[str, dict[str, str]]:
+    """A topic that may not be described comes with no settings, and no error is raised."""
+    resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in topics]
+    return {
+        topic: {name: value for name, value, *_ in settings}
+        for response in await admin.describe_configs(resources)
+        for _, _, _, topic, settings in response.resources
+    }
+
+
+async def try_connection(host: str, port: int, security: dict[str, Any]) -> None:
+    """A client's `start` hides why it failed. This raises it."""
+    connection = await create_conn(host, port, **security)
+    try:
+        await connection.send(MetadataRequest([]))
+    finally:
+        connection.close()
 
 
 def creation_failures(response: Any) -> dict[str, str]:

@@ -14,6 +14,7 @@ from toolbus.bus.base import (
     Reader,
     Span,
     Subscription,
+    TopicFacts,
     Unsendable,
     size_problem,
 )
@@ -47,6 +48,9 @@ class SqliteBus:
 
     async def topics(self) -> dict[str, int]:
         return dict(Counter(partition.topic for partition in self._store.ends))
+
+    async def describe(self) -> dict[str, TopicFacts]:
+        return dict.fromkeys(await self.topics(), TopicFacts(1, 1, {}))
 
     async def spans(self, topic: str) -> dict[Partition, Span]:
         if Partition(topic, 0) not in self._store.ends:

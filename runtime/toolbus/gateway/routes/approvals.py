@@ -7,7 +7,6 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field, StrictBool
 
-from toolbus.bus import acknowledged
 from toolbus.client.messages import check_call_id
 from toolbus.core.view import check_decision
 from toolbus.errors import NotFound
@@ -68,7 +67,7 @@ async def decide(
         raise Problem(409, "not_waiting", f"Call {id} does not await approval: {cause}.")
     ours = Decision(id=id, approve=body.approve, by=caller.name, reason=body.reason or "")
     with backend.mirror.watch(run_of(id)) as watch, suppress(TimeoutError):
-        await acknowledged([backend.deployment.post(ours)])
+        await backend.client._post(ours)
         try:
             async with asyncio.timeout(CONFIRM_SECONDS):
                 async for event in watch.events():

@@ -9,7 +9,6 @@ from fastapi import APIRouter, Header, Query, Response
 from pydantic import Base64Bytes, BaseModel, Field, StrictBool
 from sse_starlette import EventSourceResponse
 
-from toolbus.bus import acknowledged
 from toolbus.client.messages import MAX_NAME_CHARS
 from toolbus.core.view import RunView
 from toolbus.errors import NotFound
@@ -198,7 +197,7 @@ async def cancel_run(id: str, caller: Submitter, backend: Back, response: Respon
     """End the run. It does nothing to one that has ended."""
     view = await backend.view_for(caller, id)
     if not view.final:
-        await acknowledged([backend.deployment.post(Cancel(id=id))])
+        await backend.client._post(Cancel(id=id))
         await _until_end(backend.mirror, id, CONFIRM_SECONDS)
         view = await backend.view_for(caller, id)
     response.status_code = 200 if view.final else 202

@@ -3,13 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import groupby
 
 from toolbus.blobs import Blobs
 from toolbus.bus import Delivery, Partition
-from toolbus.catalog import Deployment
+from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog
+from toolbus.catalog.deployment import record_layout
+from toolbus.services.aggregator.measuring import gauge_conversations, gauge_groups
 from toolbus.services.aggregator.owner import PartitionOwner
 from toolbus.services.role import Role
+from toolbus.telemetry import metrics
 from toolbus.wire.topics import AGGREGATOR_GROUP, INBOX
 
 
@@ -17,15 +21,27 @@ from toolbus.wire.topics import AGGREGATOR_GROUP, INBOX
 async def aggregator(
     deployment: Deployment, *, accept_loss: bool = False, blobs: Blobs | None = None
 ) -> AsyncIterator[Role]:
-    member = _Aggregator(deployment, accept_loss, blobs)
-    try:
-        yield member
-    finally:
-        await member.close()
+    async with AgentCatalog(deployment.bus) as agents:
+        await agents.announce_keys(deployment.keyring)
+    if not deployment.may_create:
+        await record_layout(deployment)
+    async with ToolCatalog(deployment.bus) as tools:
+        member = _Aggregator(deployment, accept_loss, blobs, tools)
+        try:
+            with (
+                metrics.gauging(member.gauge),
+                metrics.gauging(partial(gauge_groups, deployment.bus, tools)),
+            ):
+                yield member
+        finally:
+            await member.close()
 
 
 class _Aggregator:
-    def __init__(self, deployment: Deployment, accept_loss: bool, blobs: Blobs | None) -> None:
+    def __init__(
+        self, deployment: Deployment, accept_loss: bool, blobs: Blobs | None, tools: ToolCatalog
+    ) -> None:
+        self._tools = tools.entries
         self._deployment, self._accept_loss, self._blobs = deployment, accept_loss, blobs
         self._owners: dict[Partition, PartitionOwner] = {}
         self._subscription = deployment.bus.subscribe(AGGREGATOR_GROUP, [INBOX.name], self)
@@ -35,13 +51,25 @@ class _Aggregator:
             return "not in its consumer group"
         return next((owner.problem for owner in self._owners.values() if owner.problem), None)
 
+    async def gauge(self) -> None:
+        owners = self._owners.values()
+        gauge_conversations(
+            (each for o in owners for each in o.conversations.values()), self._tools
+        )
+        metrics.CHECKPOINT_AGE.set(max((owner.checkpoint_age for owner in owners), default=0))
+
     def assigned(self, partitions: Collection[Partition]) -> None:
         for partition in [each for each in self._owners if each not in partitions]:
             self._owners.pop(partition).abandon()
         for partition in partitions:
             if partition not in self._owners:
                 self._owners[partition] = PartitionOwner(
-                    self._deployment, self._subscription, partition, self._accept_loss, self._blobs
+                    self._deployment,
+                    self._subscription,
+                    partition,
+                    self._accept_loss,
+                    self._blobs,
+                    self._tools,
                 )
             self._owners[partition].take_up()
 

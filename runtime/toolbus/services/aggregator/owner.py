@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 
 from toolbus.blobs import Blobs
@@ -12,6 +12,7 @@ from toolbus.core.commands import Command
 from toolbus.core.fold import step
 from toolbus.core.state import Conversation
 from toolbus.errors import BusUnavailable, NotFound
+from toolbus.services.aggregator import measuring
 from toolbus.services.aggregator.alarms import Alarms
 from toolbus.services.aggregator.checkpoints import Checkpoints
 from toolbus.services.aggregator.outbox import Outbox
@@ -39,22 +40,30 @@ class PartitionOwner:
         partition: Partition,
         accept_loss: bool,
         blobs: Blobs | None,
+        tools: Collection[str],
     ) -> None:
         self.problem: str | None = f"restoring inbox:{partition.number}"
         """Why nothing is being folded."""
         self._deployment, self._bus = deployment, deployment.bus
         self._subscription, self._partition = subscription, partition
-        self._accept_loss = accept_loss
-        self._conversations: dict[str, Conversation] = {}
+        self._accept_loss, self._tools = accept_loss, tools
+        self._uncounted: list[Command] = []
+        self._clock = asyncio.get_running_loop().time
+        self._unsaved_since: float | None = self._clock()
+        self.conversations: dict[str, Conversation] = {}
         self._offset = 0
         self._changed_at: dict[str, int] = {}
         self._outbox = Outbox(deployment, blobs)
-        self._alarms = Alarms(self._conversations, deployment.post)
+        self._alarms = Alarms(self.conversations, deployment.post)
         self._checkpoints = Checkpoints(self._bus, partition.number)
         self._checkpointing = asyncio.Lock()
         self._moved = asyncio.Event()
         self._tasks: dict[asyncio.Task[None], None] = {}
         self._spawn(self._restore)
+
+    @property
+    def checkpoint_age(self) -> float:
+        return 0 if self._unsaved_since is None else self._clock() - self._unsaved_since
 
     def take_up(self) -> None:
         """State that was kept through a rebalance goes on from its own offset."""
@@ -89,6 +98,8 @@ class PartitionOwner:
                 continue
             self._offset += 1
         self._outbox.send(commands)
+        self._uncounted += [each for each in commands if type(each) in measuring.COUNTED]
+        self._unsaved_since = self._unsaved_since or self._clock()
         self._moved.set()
         if self._bus.backlog > MAX_BACKLOG_BYTES:
             self._subscription.pause(self._partition)
@@ -98,10 +109,12 @@ class PartitionOwner:
             record = _decode(delivery.value)
             if self._deployment.partition(INBOX, record.id) != self._partition:
                 raise Unreadable("its conversation belongs on another partition")
+            if not self._deployment.keyring.admits(record, delivery.value or b""):
+                raise Unreadable(f"a {record.kind} must be signed with the aggregator's key")
             key = conversation_key(record.id)
             if self._checkpoints.covers(key, delivery.offset):
                 return []
-            before = self._conversations.get(key)
+            before = self.conversations.get(key)
             after, commands = step(before, record, delivery.at, self._partition.number)
         except NewerFormat:
             raise
@@ -113,9 +126,9 @@ class PartitionOwner:
             return []
         if after is not before:
             if after is None:
-                del self._conversations[key]
+                del self.conversations[key]
             else:
-                self._conversations[key] = after
+                self.conversations[key] = after
             self._changed_at[key] = delivery.offset
             self._alarms.update(key)
         return commands
@@ -126,7 +139,7 @@ class PartitionOwner:
         if self._offset > (await self._bus.spans(INBOX.name))[self._partition].end:
             self._halt("the topic is shorter than its checkpoint. Move to a new namespace.")
             return
-        self._conversations.update(restored)
+        self.conversations.update(restored)
         for key in restored:
             self._alarms.update(key)
         self._go_on()
@@ -159,16 +172,20 @@ class PartitionOwner:
 
     async def _checkpoint(self) -> None:
         async with self._checkpointing:
-            offset = self._offset
+            offset, covered, began = self._offset, len(self._uncounted), self._clock()
             if offset > self._checkpoints.offset:
                 changed = {
-                    key: (at, self._conversations.get(key)) for key, at in self._changed_at.items()
+                    key: (at, self.conversations.get(key)) for key, at in self._changed_at.items()
                 }
                 # Commands first: a snapshot says that its records need never be folded again.
                 await self._outbox.flush()
                 await self._checkpoints.write(changed, offset)
                 # Cleared only now, so that no later checkpoint can pass a snapshot that failed.
                 self._changed_at = {key: at for key, at in self._changed_at.items() if at >= offset}
+                measuring.count(self._uncounted[:covered], self._tools)
+                del self._uncounted[:covered]
+            if not self.problem:
+                self._unsaved_since = began if self._offset > offset else None
             # Only so that the group's lag can be watched; a restore does not use it.
             if offset and not await self._subscription.commit({self._partition: offset}):
                 self._moved.set()
@@ -184,6 +201,7 @@ class PartitionOwner:
 
     def _hold(self, problem: str) -> None:
         self.problem = problem
+        self._unsaved_since = self._unsaved_since or self._clock()
         self._subscription.pause(self._partition)
 
     def _halt(self, cause: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from toolbus.errors import ConfigError
-from toolbus.files import read_text
+from toolbus.files import read_data
 from toolbus.wire.base import MIB, JsonObject
 
 MAX_DOCUMENT_BYTES = 64 * MIB
@@ -20,24 +20,15 @@ _NOT_FOR_A_MODEL = ("nullable", "xml", "externalDocs", "discriminator", "example
 
 
 def read_document(source: str | Path | Mapping[str, Any]) -> JsonObject:
-    document = source if isinstance(source, Mapping) else _parse(Path(source))
+    document = (
+        source if isinstance(source, Mapping) else read_data(Path(source), MAX_DOCUMENT_BYTES)
+    )
     if not isinstance(document, Mapping) or not str(document.get("openapi")).startswith("3"):
         name = "The document" if document is source else source
         raise ConfigError(
             f'{name} is not OpenAPI 3: it has no "openapi: 3..." line. Convert Swagger 2 first.'
         )
     return dict(document)
-
-
-def _parse(path: Path) -> object:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    text = read_text(path, MAX_DOCUMENT_BYTES)
-    try:
-        return json.loads(text) if path.suffix.lower() == ".json" else YAML(typ="safe").load(text)
-    except (ValueError, YAMLError, RecursionError) as error:
-        raise ConfigError(f"Cannot read {path}: {' '.join(str(error).split())[:300]}") from None
 
 
 def resolve(document: JsonObject, node: Any) -> Any:

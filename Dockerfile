@@ -1,0 +1,14 @@
+FROM python:3.11-slim AS build
+COPY pyproject.toml README.md /source/
+COPY runtime /source/runtime
+RUN python -m venv /opt/toolbus && /opt/toolbus/bin/pip install --no-cache-dir '/source[all]'
+
+# For your own tools, build on this image and copy their files into /app.
+FROM python:3.11-slim
+COPY --from=build /opt/toolbus /opt/toolbus
+ENV PATH=/opt/toolbus/bin:$PATH PYTHONUNBUFFERED=1 HOME=/tmp
+WORKDIR /app
+USER 10001:10001
+EXPOSE 8080
+ENTRYPOINT ["toolbus"]
+CMD ["--help"]

@@ -1,0 +1,62 @@
+# docs/monitoring.md says what to do about each.
+groups:
+  - name: toolbus
+    rules:
+      - alert: ToolbusToolHasNoReplica
+        expr: |
+          sum by (namespace, tool) (toolbus_tool_calls_queued) > 0
+          and max by (namespace, tool) (toolbus_tool_replicas) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Calls wait for {{ $labels.tool }}, which has no replica."}
+      - alert: ToolbusUnknownOutcome
+        expr: sum by (namespace, tool) (increase(toolbus_tool_calls_total{status="unknown"}[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Nobody knows whether a call to {{ $labels.tool }} took effect."}
+      - alert: ToolbusAggregatorStalled
+        expr: max by (namespace) (toolbus_checkpoint_age_seconds) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "An aggregator is paused, or cannot store its state."}
+      - alert: ToolbusAggregatorAbsent
+        expr: absent(toolbus_consumer_lag{group="aggregator"})
+        for: 3m
+        labels: {severity: critical}
+        annotations: {summary: "No aggregator is up and able to reach Kafka."}
+      - alert: ToolbusRoleBehind
+        expr: max by (namespace, group) (toolbus_consumer_lag{group="aggregator"} > 50000 or toolbus_consumer_lag{group="model-worker"} > 100)
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Work is piling up for the {{ $labels.group }}."}
+      - alert: ToolbusToolErrors
+        expr: |
+          sum by (namespace, tool) (increase(toolbus_tool_calls_total{status=~"error|timeout|unknown"}[10m])) >= 5
+          and sum by (namespace, tool) (rate(toolbus_tool_calls_total{status=~"error|timeout|unknown"}[10m]))
+            / sum by (namespace, tool) (rate(toolbus_tool_calls_total[10m])) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Over a quarter of the calls to {{ $labels.tool }} fail."}
+      - alert: ToolbusModelErrors
+        expr: sum by (namespace, model) (increase(toolbus_model_errors_total[10m])) > 20
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Calls to {{ $labels.model }} keep failing."}
+      - alert: ToolbusRunsFailing
+        expr: |
+          sum by (namespace, agent) (rate(toolbus_runs_total{status="failed"}[10m]))
+            / sum by (namespace, agent) (rate(toolbus_runs_total[10m])) > 0.1
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "Over a tenth of the runs of {{ $labels.agent }} fail."}
+      - alert: ToolbusCostHigh
+        expr: sum by (namespace) (increase(toolbus_model_cost_dollars_total[1h])) > 50
+        labels: {severity: warning}
+        annotations: {summary: "Models cost more than expected in the last hour."}
+      - alert: ToolbusApprovalWaiting
+        expr: max by (namespace) (toolbus_approval_oldest_age_seconds) > 86400
+        labels: {severity: info}
+        annotations: {summary: "A call has waited over a day for approval."}
+      - alert: ToolbusDeadLetters
+        expr: sum by (namespace) (increase(toolbus_dead_letters_total[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Records were unreadable or not signed."}

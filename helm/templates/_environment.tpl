@@ -1,0 +1,49 @@
+{{- define "toolbus.environment" -}}
+{{- $all := .root.Values -}}
+{{- $kafka := $all.kafka -}}
+{{- $plain := dict
+  "TOOLBUS_BUS" (printf "kafka://%s" $kafka.bootstrapServers)
+  "TOOLBUS_NAMESPACE" $kafka.namespace
+  "TOOLBUS_PARTITIONS" $kafka.partitions
+  "TOOLBUS_CREATE_TOPICS" $kafka.createTopics
+  "TOOLBUS_KAFKA_SECURITY_PROTOCOL" $kafka.securityProtocol
+  "TOOLBUS_HOST" "0.0.0.0"
+  "TOOLBUS_PORT" 8080
+  "TOOLBUS_DRAIN" .c.drain
+  "TOOLBUS_LOG_LEVEL" .c.logLevel
+  "TOOLBUS_LOG_FORMAT" "json"
+  "HOME" "/tmp" -}}
+{{- $secret := dict -}}
+{{- with $all.blobs }}{{ $_ := set $plain "TOOLBUS_BLOBS" . }}{{ end -}}
+{{- with $kafka.oauthTokenUrl }}{{ $_ := set $plain "TOOLBUS_KAFKA_OAUTH_TOKEN_URL" . }}{{ end -}}
+{{- if $kafka.saslMechanism -}}
+{{- $_ := set $plain "TOOLBUS_KAFKA_SASL_MECHANISM" $kafka.saslMechanism -}}
+{{- $_ := set $plain "TOOLBUS_KAFKA_USERNAME" .c.kafkaUser -}}
+{{- $_ := set $secret "TOOLBUS_KAFKA_PASSWORD" (dict "name" .c.kafkaSecret "key" "password") -}}
+{{- end -}}
+{{- if $kafka.caSecret }}{{ $_ := set $plain "TOOLBUS_KAFKA_CA_FILE" "/etc/toolbus/kafka-ca/ca.crt" }}{{ end -}}
+{{- if $kafka.mutualTls -}}
+{{- $_ := set $plain "TOOLBUS_KAFKA_CERT_FILE" "/etc/toolbus/kafka-user/user.crt" -}}
+{{- $_ := set $plain "TOOLBUS_KAFKA_KEY_FILE" "/etc/toolbus/kafka-user/user.key" -}}
+{{- end -}}
+{{- if .c.secretFiles }}{{ $_ := set $plain "TOOLBUS_SECRETS_DIR" "/etc/toolbus/secrets" }}{{ end -}}
+{{- if and $all.signingKeySecret (has .c.role (list "aggregator" "model-worker" "gateway")) -}}
+{{- $_ := set $secret "TOOLBUS_SIGNING_KEY" (dict "name" $all.signingKeySecret "key" "key") -}}
+{{- end -}}
+{{- with .c.webhookSecret -}}
+{{- $_ := set $secret "TOOLBUS_WEBHOOK" (dict "name" . "key" "url") -}}
+{{- $_ := set $secret "TOOLBUS_WEBHOOK_SECRET" (dict "name" . "key" "secret") -}}
+{{- end -}}
+{{- $secret = mergeOverwrite $secret .c.secretEnv -}}
+{{- range $name, $value := mergeOverwrite $plain .c.env }}
+{{- if not (hasKey $secret $name) }}
+- name: {{ $name | quote }}
+  value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+{{- end }}
+{{- end }}
+{{- range $name, $reference := $secret }}
+- name: {{ $name | quote }}
+  valueFrom:
+    secretKeyRef: {{ toJson $reference }}
+{{- end }}
+{{- end -}}

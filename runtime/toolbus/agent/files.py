@@ -1,0 +1,39 @@
+"""Agents as a JSON or YAML file, for those that need no code."""
+
+from pathlib import Path
+from typing import Any
+
+from toolbus.agent.agent import Agent
+from toolbus.agent.model import Model
+from toolbus.errors import ConfigError
+from toolbus.files import read_data
+from toolbus.wire.agents import Limits
+from toolbus.wire.base import MIB
+
+SUFFIXES = (".json", ".yaml", ".yml")
+_EXAMPLE = 'agents: {shop: {model: "anthropic:claude-sonnet-5-5", tools: ["stock_*"]}}'
+
+
+def read_agents(path: Path) -> list[Agent]:
+    match read_data(path, 16 * MIB):
+        case {"agents": dict(agents)} if agents:
+            return [_agent(path, name, settings) for name, settings in agents.items()]
+    raise ConfigError(f"{path} lists no agents. Write it as {_EXAMPLE}.")
+
+
+def _agent(path: Path, name: str, settings: Any) -> Agent:
+    """The keys are `Agent`'s arguments. A mapping stands for a `Model` or `Limits`."""
+
+    def model(given: Any) -> Any:
+        return Model(**given) if isinstance(given, dict) else given
+
+    try:
+        built = {"limits": Limits(**settings.get("limits", {})), "model": model(settings["model"])}
+        if isinstance(fallbacks := settings.get("fallbacks"), list):
+            built["fallbacks"] = list(map(model, fallbacks))
+        return Agent(name, **settings | built)
+    except (AttributeError, KeyError, TypeError) as error:
+        cause = "it has no model" if isinstance(error, KeyError) else str(error)
+        raise ConfigError(
+            f"{path}: agent {name!r} is invalid ({cause}). Write it as {_EXAMPLE}."
+        ) from None

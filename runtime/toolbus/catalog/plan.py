@@ -1,0 +1,122 @@
+"""The topics, groups and ACLs that a deployment needs, worked out with no cluster."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from toolbus.wire import topics
+from toolbus.wire.topics import Topic
+
+Operation = Literal["Read", "Write", "Describe", "DescribeConfigs"]
+
+ANY_TOOL = topics.tool_topic("any")
+
+_CLIENT_SENDS = [topics.INBOX]
+_CLIENT_READS = [topics.INBOX, topics.EVENTS, topics.DELTAS, topics.AGENTS]
+
+SENDS: dict[str, list[Topic]] = {
+    "aggregator": [
+        topics.INBOX,
+        topics.MODEL_REQUESTS,
+        ANY_TOOL,
+        topics.SIGNALS,
+        topics.EVENTS,
+        topics.SNAPSHOTS,
+        topics.TOOLS,
+        topics.AGENTS,
+        topics.DEAD_LETTERS,
+    ],
+    "model-worker": [topics.INBOX, ANY_TOOL, topics.DELTAS, topics.DEAD_LETTERS],
+    "executor": [topics.INBOX, topics.DELTAS, topics.TOOLS, topics.DEAD_LETTERS],
+    "gateway": _CLIENT_SENDS,
+    "client": _CLIENT_SENDS,
+    "operator": [
+        topics.INBOX,
+        topics.MODEL_REQUESTS,
+        ANY_TOOL,
+        topics.TOOLS,
+        topics.AGENTS,
+        topics.DEAD_LETTERS,
+    ],
+}
+READS: dict[str, list[Topic]] = {
+    "aggregator": [topics.INBOX, topics.SNAPSHOTS, topics.TOOLS, topics.AGENTS],
+    "model-worker": [topics.MODEL_REQUESTS, topics.SIGNALS, topics.TOOLS, topics.AGENTS],
+    "executor": [ANY_TOOL, topics.SIGNALS, topics.TOOLS],
+    "gateway": [*_CLIENT_READS, topics.TOOLS],
+    "client": _CLIENT_READS,
+    "operator": [*_CLIENT_READS, topics.TOOLS, topics.DEAD_LETTERS],
+}
+# A name that ends in a dot is a prefix.
+_GROUPS = {
+    "aggregator": topics.AGGREGATOR_GROUP,
+    "model-worker": topics.MODEL_WORKER_GROUP,
+    "gateway": topics.WEBHOOK_GROUP,
+    "client": topics.feed_group(""),
+}
+# These look at the lag of other roles' groups.
+_WATCHERS = ("aggregator", "gateway", "client", "operator")
+
+
+class PlannedTopic(NamedTuple):
+    name: str
+    partitions: int
+    replicas: int
+    config: dict[str, str]
+
+
+class Acl(NamedTuple):
+    resource: Literal["topic", "group"]
+    name: str
+    pattern: Literal["literal", "prefixed"]
+    operation: Operation
+
+
+class Principal(NamedTuple):
+    name: str
+    group: str | None
+    acls: list[Acl]
+
+
+def plan_topics(
+    namespace: str, tools: Sequence[Topic], partitions: int, replicas: int
+) -> list[PlannedTopic]:
+    safety = {"min.insync.replicas": str(max(replicas - 1, 1))}
+    return [
+        PlannedTopic(
+            f"{namespace}.{t.name}", t.partitions or partitions, replicas, t.config | safety
+        )
+        for t in (*topics.CORE_TOPICS, *tools)
+    ]
+
+
+def plan_principals(namespace: str, services: Mapping[str, Sequence[Topic]]) -> list[Principal]:
+    """`services` has each executor's tool topics. No other principal names one."""
+    principals = [
+        _principal(namespace, role, role, _GROUPS.get(role), READS[role])
+        for role in SENDS
+        if role != "executor"
+    ]
+    shared = [topic for topic in READS["executor"] if topic != ANY_TOOL]
+    return principals + [
+        _principal(
+            namespace, f"executor-{name}", "executor", topics.executor_group(name), [*own, *shared]
+        )
+        for name, own in services.items()
+    ]
+
+
+def _principal(
+    namespace: str, name: str, role: str, group: str | None, reads: Sequence[Topic]
+) -> Principal:
+    def acl(resource: Literal["topic", "group"], name: str, operation: Operation) -> Acl:
+        full = f"{namespace}.{name}"
+        return Acl(resource, full, "prefixed" if full.endswith(".") else "literal", operation)
+
+    # Every role checks at its start that the topics exist, and that their partitions agree.
+    acls = [acl("topic", "", "Describe")]
+    acls += [acl("topic", topic.name, "Read") for topic in reads]
+    acls += [acl("topic", "tool." if t is ANY_TOOL else t.name, "Write") for t in SENDS[role]]
+    acls += [acl("group", group, "Read")] if group else []
+    acls += [acl("group", "", "Describe")] if role in _WATCHERS else []
+    acls += [acl("topic", "", "DescribeConfigs")] if role == "operator" else []
+    return Principal(f"{namespace}-{name}", group and f"{namespace}.{group}", acls)

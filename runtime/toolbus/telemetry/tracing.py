@@ -1,0 +1,91 @@
+"""One trace for each run, by OpenTelemetry's GenAI conventions. Off unless an endpoint is set.
+
+No trace context travels on the bus: every role derives the same ids from the run's.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+from toolbus.errors import ConfigError
+from toolbus.wire.reports import RunResult
+from toolbus.wire.transcript import Usage
+
+if TYPE_CHECKING:
+    from toolbus.telemetry.spans import Spans
+
+Attributes = dict[str, str | int]
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini"}
+
+_spans: "Spans | None" = None
+
+
+def start_tracing(service: str, environment: Mapping[str, str] = os.environ) -> None:
+    global _spans
+    if _spans or not any(map(environment.get, _ENDPOINTS)):
+        return
+    try:
+        from toolbus.telemetry.spans import Spans
+    except ImportError:
+        raise ConfigError(
+            f"{_ENDPOINTS[0]} is set, but the SDK is missing. Install toolbus with its [otel] "
+            "extra, or unset that."
+        ) from None
+    _spans = Spans(service)
+
+
+def tool_span(call: str, tool: str) -> AbstractContextManager[Attributes]:
+    """What is put into the dict that it yields is added to the span."""
+    if _spans is None:
+        return nullcontext({})
+    attributes: Attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": tool,
+        "gen_ai.tool.call.id": call,
+    }
+    return _spans.within_run(call, f"execute_tool {tool}", attributes, is_client=False)
+
+
+@contextmanager
+def model_span(turn: str, model: str) -> Iterator[Attributes]:
+    if _spans is None:
+        yield {}
+        return
+    provider, _, name = model.partition(":")
+    attributes: Attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+        "gen_ai.request.model": name,
+    }
+    with _spans.within_run(turn, f"chat {name}", attributes, is_client=True) as added:
+        yield added
+
+
+def record_run(run: RunResult) -> None:
+    if _spans is None:
+        return
+    attributes: Attributes = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.agent.name": run.agent,
+        "gen_ai.conversation.id": run.conversation,
+        "toolbus.run.id": run.id,
+        **usage_attributes(run.usage),
+        **failure(run.reason),
+    }
+    _spans.root(run, f"invoke_agent {run.agent}", attributes)
+
+
+def usage_attributes(usage: Usage) -> Attributes:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+    }
+
+
+def failure(code: str | None) -> Attributes:
+    """Only a code, as an error's words may quote arguments."""
+    return {"error.type": code} if code else {}
