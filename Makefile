@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 RUNTIME := $(VENV)/.installed
 DEV := $(VENV)/.installed-dev
 
-.PHONY: demo test lint generate chaos simulate mutate smoke llama
+.PHONY: demo test lint generate chaos simulate mutate smoke llama bench scale
 
 demo: $(RUNTIME)
 	$(BIN)/toolbus demo $(ARGS)
@@ -31,6 +31,12 @@ simulate: $(DEV)
 
 mutate: $(DEV)
 	$(BIN)/python -m tests.simulation.rules $(ARGS)
+
+bench: $(DEV)
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+scale: $(DEV)
+	@$(BIN)/python benchmarks/peers/scale.py $(ARGS)
 
 smoke: $(RUNTIME)
 	$(BIN)/python -m tests.live.smoke $(ARGS)

@@ -59,8 +59,8 @@ async def test_submit_prints_the_answer_and_the_listings_show_the_deployment(des
     assert (submitted.returncode, submitted.stdout) == (0, "ok: hello!\n")
     agent_rows = [line.split(maxsplit=2) for line in agents.stdout.splitlines()]
     assert ["parrot", "scripted:parrot", "echo, noisy, refund, stall"] in agent_rows
-    tool_rows = [line.split(maxsplit=4) for line in tools.stdout.splitlines()]
-    assert ["noisy", "desk", "read", "0", r"Has \x1b[2J in its description."] in tool_rows
+    tool_rows = [line.split(maxsplit=5) for line in tools.stdout.splitlines()]
+    assert ["noisy", "desk", "read", "1", "0", r"Has \x1b[2J in its description."] in tool_rows
     groups = {row["name"]: row["group"] for row in items(topics)}
     assert groups[f"{desk.namespace}.tool.echo"] == f"{desk.namespace}.executor.desk"
 
@@ -83,7 +83,7 @@ async def test_a_run_outlives_an_interrupted_submit_until_it_is_cancelled(desk):
     flags = ["--conversation=c", "--id=1", "--bus", desk.bus, "--namespace", desk.namespace]
     run = run_id("c", "1")
     with Terminal("submit", "refunds", "go", *flags, columns=200) as terminal:
-        await terminal.shows(rf"refund awaits approval: client.decide\('{run}-")
+        await terminal.shows(f"refund waits for `toolbus approvals approve {run}-")
         terminal.process.send_signal(signal.SIGINT)
         assert await terminal.exit_code() == 130
         assert f"toolbus runs cancel {run}" in terminal.screen

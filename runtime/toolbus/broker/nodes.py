@@ -68,6 +68,9 @@ def settings(node: Node, cluster: Sequence[Node], overrides: Mapping[str, str]) 
         "transaction.state.log.num.partitions": 4,
         "transaction.state.log.replication.factor": replicas,
         "transaction.state.log.min.isr": majority,
+        # For a laptop, where more threads only hand work to each other.
+        "num.network.threads": 1,
+        "num.io.threads": 2,
         "log.cleaner.dedupe.buffer.size": 16 * MIB,
         # A dead broker keeps its leaderships, and cannot register again, until its session ends.
         "broker.session.timeout.ms": 3000,

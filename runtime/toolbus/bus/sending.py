@@ -12,7 +12,8 @@ ACKNOWLEDGE_SECONDS = 30.0
 async def acknowledged(sends: Iterable[asyncio.Future[None]]) -> None:
     try:
         async with asyncio.timeout(ACKNOWLEDGE_SECONDS):
-            await asyncio.gather(*sends)
+            for ack in list(sends):
+                await ack
     except TimeoutError:
         raise BusUnavailable(
             f"The bus did not acknowledge a record within {ACKNOWLEDGE_SECONDS:g} s, and may "

@@ -18,6 +18,8 @@ class Table(Generic[R]):
 
     def __init__(self, bus: Bus, topic: Topic, decode: Decoder[R]) -> None:
         self.entries: dict[str, R] = {}
+        self.changes = 0
+        """Rises whenever `entries` may have changed."""
         self._bus, self._decode = bus, decode
         self._partition = Partition(topic.name, 0)
 
@@ -46,6 +48,7 @@ class Table(Generic[R]):
         await self.sync()
 
     async def _read(self, records: Sequence[Delivery]) -> None:
+        self.changes += 1
         for record in records:
             if not self._is_entry(record.key):
                 self._read_other(record)

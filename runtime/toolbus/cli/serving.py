@@ -1,6 +1,7 @@
 """The life of a service: start, report ready, and drain on a signal."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
@@ -57,6 +58,9 @@ async def _serve(title: str, start: Start, placement: Placement) -> None:
         partitions = placement.partitions or DEFAULT_PARTITIONS
         deployment = await create_deployment(bus, partitions, may_create=placement.create_topics)
         role = await stack.enter_async_context(start(deployment, blobs))
+        # Most objects here die young by their count of references, and the rest live long.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
         try:
             while problem():
                 await asyncio.sleep(0.05)

@@ -12,7 +12,7 @@ from toolbus.bus import MAX_BACKLOG_BYTES, Bus, Delivery, acknowledged, check_na
 from toolbus.catalog import AgentCatalog, Deployment, find_deployment
 from toolbus.client.feed import Feed
 from toolbus.client.handle import RunHandle
-from toolbus.client.history import events_in, run_history, unfolded_message
+from toolbus.client.history import run_history, unfolded_message
 from toolbus.client.messages import check_call_id, check_conversation, check_run_id, new_message
 from toolbus.core.view import RunView
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
@@ -245,4 +245,4 @@ class Client:
         # A call's last progress is sent before its result, and would be dropped after it.
         for record in sorted(records, key=lambda each: each.partition.topic != DELTAS.name):
             if handle := self._handles.get(record.key):
-                handle._receive(events_in(record))
+                handle._note(record)

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from itertools import count
 
-from toolbus.bus import acknowledged
+from toolbus.bus import Delivery, acknowledged
 from toolbus.catalog import Deployment
-from toolbus.client.history import run_history
+from toolbus.client.history import events_in, run_history
 from toolbus.core.timeline import Timeline
 from toolbus.errors import BusUnavailable, NotFound
 from toolbus.wire.events import Event, RunFinished, RunRepeated
@@ -15,6 +15,7 @@ from toolbus.wire.inbox import Cancel
 from toolbus.wire.reports import RunResult
 
 STRAGGLER_SECONDS = 15.0
+MAX_UNREAD_RECORDS = 1000
 
 
 class RunHandle:
@@ -24,6 +25,8 @@ class RunHandle:
         self.id, self.conversation = id, conversation
         self._deployment = deployment
         self._timeline = Timeline()
+        self._unread: list[Delivery] | None = []
+        """Until somebody asks for the events. Most callers want only the result."""
         self._result: RunResult | None = None
         self._news = asyncio.Event()
         self._began_earlier = self._closed = False
@@ -37,6 +40,7 @@ class RunHandle:
 
         Streamed text and tool progress come among them, from the time of the submit.
         """
+        self._read_all()
         events = self._timeline.events
         for position in count():
             while position >= len(events):
@@ -86,6 +90,25 @@ class RunHandle:
                 "Use a new id to run it again."
             )
         self._give_up_at = None
+
+    def _note(self, record: Delivery) -> None:
+        if self._unread is None:
+            self._receive(events_in(record))
+            return
+        self._unread.append(record)
+        value = record.value or b""
+        if b'"run_repeated"' in value or len(self._unread) > MAX_UNREAD_RECORDS:
+            self._read_all()
+        elif b'"run_finished"' in value:
+            for event in events_in(record):
+                if isinstance(event, RunFinished):
+                    self._result = event.result
+                    self._news.set()
+
+    def _read_all(self) -> None:
+        unread, self._unread = self._unread, None
+        for record in unread or ():
+            self._receive(events_in(record))
 
     def _receive(self, events: Iterable[Event]) -> None:
         for event in events:

@@ -26,10 +26,10 @@ class Draft:
     __slots__ = ("commands", "conversation", "now", "partition")
 
     def __init__(self, state: Conversation, now: float, partition: int) -> None:
-        self.conversation = replace(state)
-        if run := state.run:
-            model = replace(run.model) if run.model else None
-            self.conversation.run = replace(run, model=model, calls=dict(run.calls))
+        self.conversation = state.copy()
+        if state.run:
+            self.conversation.run = run = state.run.copy()
+            run.model, run.calls = run.model and run.model.copy(), run.calls.copy()
         self.now = now
         self.partition = partition
         self.commands: list[Command] = []
@@ -49,7 +49,7 @@ class Draft:
         call = run.calls.get(id)
         if call is None or call.output:
             return None
-        run.calls[id] = call = replace(call)
+        run.calls[id] = call = call.copy()
         return call
 
     def open_calls(self) -> list[Call]:
@@ -59,7 +59,9 @@ class Draft:
 
     def has_room(self, size: int) -> bool:
         state = self.conversation
-        held = sum(run.size for run in (state.run, *state.queue) if run)
+        held = state.run.size if state.run else 0
+        for run in state.queue:
+            held += run.size
         return state.size + held + size <= MAX_CONVERSATION_BYTES
 
     def spend(self, usage: Usage) -> None:

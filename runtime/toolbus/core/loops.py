@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from toolbus.wire.base import fingerprint
 from toolbus.wire.transcript import Entry, ModelCall, Reply, UserMessage
 
 WARN_AFTER = 2
@@ -14,11 +13,11 @@ def repeats(calls: Sequence[ModelCall], transcript: Sequence[Entry], per_turn: i
     A call beyond a turn's limit does not count, as the model was told to make it again.
     """
     counts = [0] * len(calls)
-    asked = [fingerprint(call.name, call.arguments) for call in calls]
+    asked = [(call.name, call.arguments) for call in calls]
     for entry in reversed(transcript):
         if isinstance(entry, UserMessage) and not entry.correction:
             break
         if isinstance(entry, Reply):
-            made = {fingerprint(call.name, call.arguments) for call in entry.calls[:per_turn]}
+            made = [(call.name, call.arguments) for call in entry.calls[:per_turn]]
             counts = [count + (call in made) for count, call in zip(counts, asked, strict=True)]
     return counts

@@ -1,7 +1,5 @@
 """How runs join a conversation, one at a time, and how they end."""
 
-from dataclasses import replace
-
 from toolbus.core import advice, delegation
 from toolbus.core.closing import abandon
 from toolbus.core.commands import Bundled, DeleteBlobs
@@ -66,8 +64,8 @@ def on_message(draft: Draft, message: Message) -> None:
 
 def start_next(draft: Draft) -> None:
     state = draft.conversation
-    run, state.queue = replace(state.queue[0], calls={}), state.queue[1:]
-    message = run.message
+    run, state.queue = state.queue[0].copy(), state.queue[1:]
+    message, run.calls = run.message, {}
     if message.resumes and message.resumes != state.resumable:
         problem = (
             f"Run {message.resumes} cannot be resumed: its conversation has gone on or expired. "
@@ -99,14 +97,14 @@ def on_cancel(draft: Draft, cancel: Cancel) -> None:
     for run in state.queue:
         if run.id == cancel.id:
             state.queue = tuple(other for other in state.queue if other is not run)
-            _conclude(draft, replace(run), "cancelled", "cancelled", _CANCELLED)
+            _conclude(draft, run.copy(), "cancelled", "cancelled", _CANCELLED)
 
 
 def delete(draft: Draft) -> None:
     """End every run. The fold then drops the state."""
     state = draft.conversation
     for run in state.queue:
-        _conclude(draft, replace(run), "cancelled", "deleted", _DELETED)
+        _conclude(draft, run.copy(), "cancelled", "deleted", _DELETED)
     if state.run:
         finish(draft, "cancelled", "deleted", _DELETED)
     draft.commands += [Delete(id=child) for child in state.children]

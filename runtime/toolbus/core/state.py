@@ -1,7 +1,7 @@
 """What the aggregator remembers about a conversation. Snapshots store exactly this."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 from toolbus.wire.base import JsonObject
 from toolbus.wire.inbox import Message, Plan, WorkerAddress
@@ -13,8 +13,16 @@ Phase = Literal["queued", "running", "backoff", "parked", "screening", "waiting"
 """The last two are for a call whose step is being screened, and one that waits for children."""
 
 
-@dataclass(slots=True, kw_only=True)
-class Work:
+class _Copyable:
+    def copy(self) -> Self:
+        """The fold copies for each record, and `dataclasses.replace` takes ten times as long."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        return twin
+
+
+@dataclass(kw_only=True)
+class Work(_Copyable):
     """A model call or a tool call. It has at most one timer, which its phase decides."""
 
     id: str
@@ -50,7 +58,7 @@ class Work:
         return self.phase == "queued" and self.attempt == attempt
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class ModelWork(Work):
     model: int = 0
     """Its place among the agent's models."""
@@ -82,7 +90,7 @@ class Delegation:
     waiting: tuple[Approval, ...] = ()
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Call(Work):
     plan: Plan
     arguments: JsonObject
@@ -131,8 +139,8 @@ class Upward:
     waiting: tuple[str, ...] = ()
 
 
-@dataclass(slots=True, kw_only=True)
-class Run:
+@dataclass(kw_only=True)
+class Run(_Copyable):
     message: Message
     size: int
     """Bytes that the run holds beside the transcript."""
@@ -162,8 +170,8 @@ class Run:
         return self.message.id
 
 
-@dataclass(slots=True, kw_only=True)
-class Conversation:
+@dataclass(kw_only=True)
+class Conversation(_Copyable):
     key: str
     folder: str
     """Of its blobs. A conversation that takes the name later gets another."""

@@ -82,5 +82,5 @@ def resume_parents(draft: Draft) -> None:
     for call in list(made.values()):
         waits = call.step and call.phase == "waiting"
         if call.step and waits and all(made[child].output for child in call.step.children):
-            made[call.id] = call = replace(call)
+            made[call.id] = call = call.copy()
             calls.send_again(draft, call)

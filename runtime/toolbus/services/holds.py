@@ -35,7 +35,7 @@ class Hold:
         self._holds, self._job, self._ticket = holds, job, ticket
         self._loop = asyncio.get_running_loop()
         self._granted = self._stopped = False
-        self._news = asyncio.Event()
+        self._news: asyncio.Future[None] | None = None
         self._renewal: asyncio.Future[None] | None = None
 
     def hear(self, signal: Signal) -> None:
@@ -43,13 +43,20 @@ class Hold:
             self._granted = True
         else:
             self._stopped = True
-        self._news.set()
+        self._wake()
+
+    def _wake(self, _: object = None) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)
 
     def report(self, kind: type[Report], **fields: Any) -> asyncio.Future[None]:
         job = self._job
         record = kind(id=job.id, attempt=job.attempt, nonce=self.nonce, **fields)
         partition = Partition(INBOX.name, job.inbox_partition)
         return self._holds.deployment.post(record, partition)
+
+    def vacate(self) -> None:
+        self._ticket.vacate()
 
     def _renew(self, kind: type[Claim | Lease], **fields: Any) -> asyncio.Future[None]:
         """One at a time, so that an outage does not pile them up."""
@@ -60,10 +67,10 @@ class Hold:
         return self._renewal
 
     async def _wait_for_news(self, seconds: float) -> None:
-        self._news.clear()
-        alarm = self._loop.call_later(seconds, self._news.set)
+        self._news = self._loop.create_future()
+        alarm = self._loop.call_later(seconds, self._wake)
         try:
-            await self._news.wait()
+            await self._news
         finally:
             alarm.cancel()
 
@@ -92,9 +99,11 @@ class Hold:
         """Run the work, renewing its lease, and return its finished task or why it was ended."""
         started = self._loop.time()
         task = self._loop.create_task(work)
-        task.add_done_callback(lambda _: self._news.set())
+        task.add_done_callback(self._wake)
         renew_at, deadline = started + RENEW_SECONDS, started + timeout
         try:
+            # Work that never waits is done after this, and needs no timer.
+            await asyncio.sleep(0)
             while not task.done():
                 now = self._loop.time()
                 if self._stopped or now >= deadline:

@@ -3,11 +3,19 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import cache
+
+from prometheus_client import Gauge, Histogram
 
 from toolbus.providers import Completion, Prompt, ProviderError
 from toolbus.telemetry import metrics, tracing
 from toolbus.telemetry.metrics import bounded
 from toolbus.wire.transcript import Usage
+
+
+@cache
+def _series(model: str) -> tuple[Gauge, Histogram]:
+    return metrics.MODEL_IN_FLIGHT.labels(model), metrics.MODEL_DURATION.labels(model)
 
 
 async def measured(
@@ -22,7 +30,7 @@ async def measured(
             metrics.MODEL_FIRST_TOKEN.labels(model).observe(time.perf_counter() - started)
         prompt.on_text(text)
 
-    in_flight = metrics.MODEL_IN_FLIGHT.labels(model)
+    in_flight, duration = _series(model)
     with tracing.model_span(turn, prompt.model.name) as span, in_flight.track_inprogress():
         try:
             completion = await complete(replace(prompt, on_text=on_text))
@@ -32,7 +40,7 @@ async def measured(
             span |= tracing.failure(reason)
             raise
         span |= tracing.usage_attributes(completion.usage)
-    metrics.MODEL_DURATION.labels(model).observe(time.perf_counter() - started)
+    duration.observe(time.perf_counter() - started)
     _count(bounded(prompt.prefix.agent), model, completion.usage)
     return completion
 

@@ -32,20 +32,31 @@ class Planner:
     def __init__(self, tools: ToolCatalog, agents: AgentCatalog, blobs: Blobs | None) -> None:
         self._tools, self._agents, self._blobs = tools, agents, blobs
         self._search = ToolSearch(tools)
+        self._pinned: dict[str, tuple[int, AgentSpec, Prefix]] = {}
 
     async def _sync(self) -> None:
         await self._tools.sync()
         await self._agents.sync()
 
     async def pin(self, agent: AgentSpec) -> Prefix:
+        """Remembered, as it looks at every tool in the catalog."""
+        if (known := self._pinned.get(agent.name)) and known[:2] == (self._version, agent):
+            return known[2]
         tools, agents = self._tools.entries, self._agents.entries
-        if toolset.unmatched(agent, tools, agents):
+        if missing := toolset.unmatched(agent, tools, agents):
             await self._sync()
             for wanted in toolset.unmatched(agent, tools, agents):
                 if not toolset.is_pattern(wanted):
                     raise ProviderError("unknown_tool", _unknown(agent, wanted, list(tools)))
                 log.warning("No tool matches %r, which agent %s lists", wanted, agent.name)
-        return toolset.pin(agent, tools, agents, has_blobs=self._blobs is not None)
+        prefix = toolset.pin(agent, tools, agents, has_blobs=self._blobs is not None)
+        if not missing and agent.name in agents:
+            self._pinned[agent.name] = (self._version, agent, prefix)
+        return prefix
+
+    @property
+    def _version(self) -> int:
+        return self._tools.changes + self._agents.changes
 
     async def screen(self, agent: AgentSpec, prefix: Prefix) -> Screen:
         tools, agents = self._tools.entries, self._agents.entries

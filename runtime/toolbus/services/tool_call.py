@@ -66,6 +66,7 @@ class CallServer:
                 await progress.flush()
             finally:
                 acknowledged = _report(hold, ending)
+            hold.vacate()
             try:
                 await acknowledged
             except Unsendable:

@@ -16,7 +16,7 @@ from toolbus.bus import Bus, Delivery, Partition
 from toolbus.services.dead_letters import send_dead_letter
 from toolbus.services.offsets import OffsetLedger
 from toolbus.telemetry.logs import WORK
-from toolbus.wire.base import MIB, Decoder, NewerFormat, Unreadable
+from toolbus.wire.base import KIB, MIB, Decoder, NewerFormat, Unreadable
 from toolbus.wire.work import Job
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ J = TypeVar("J", bound=Job)
 
 MAX_WAITING_RECORDS = 1000
 MAX_WAITING_BYTES = 32 * MIB
+MAX_UNSENT_ANSWER_BYTES = 256 * KIB
 COMMIT_SECONDS = 0.5
 # Long enough for running work to get its first lease in, so the next owner need not repeat it.
 HANDOVER_SECONDS = 2.5
@@ -37,9 +38,15 @@ class Ticket:
     record: Delivery
     ledger: OffsetLedger
     on_settled: Callable[[], None]
+    on_done: Callable[["Ticket"], None]
+    has_slot: bool = False
     settled: bool = False
     straggler: asyncio.Task[Any] | None = None
     """Work that was told to stop. It keeps the slot until it really has."""
+
+    def vacate(self) -> None:
+        """Call when only an acknowledgement is left to wait for."""
+        self.on_done(self)
 
     def settle(self) -> None:
         """Call once the inbox knows enough that the record need not be delivered again."""
@@ -120,7 +127,7 @@ class WorkLoop(Generic[J]):
         self._ledgers = {}
 
     def _admit(self, record: Delivery) -> None:
-        ticket = Ticket(record, self._ledgers[record.partition], self._on_settled)
+        ticket = Ticket(record, self._ledgers[record.partition], self._on_settled, self._on_done)
         try:
             job = self._decode(record.value)
         except NewerFormat as error:
@@ -154,6 +161,7 @@ class WorkLoop(Generic[J]):
                 ticket.settle()
             else:
                 lane.running += 1
+                ticket.has_slot = True
                 self._spawn(self._work(job, ticket), ticket)
         self._regulate(topic, lane)
 
@@ -184,12 +192,22 @@ class WorkLoop(Generic[J]):
             log.exception("Handling %s failed", job.id)
             await self._bury(ticket, repr(error))
         finally:
-            topic = ticket.record.partition.topic
-            if ticket.straggler and not ticket.straggler.done():
-                self._stragglers.add(ticket.straggler)
-                ticket.straggler.add_done_callback(lambda task: self._free_slot(topic, task))
-            else:
-                self._free_slot(topic, ticket.straggler)
+            self._leave(ticket)
+
+    def _on_done(self, ticket: Ticket) -> None:
+        # If the bus falls behind, slots stay taken, so that answers do not pile up.
+        if self._bus.backlog < MAX_UNSENT_ANSWER_BYTES:
+            self._leave(ticket)
+
+    def _leave(self, ticket: Ticket) -> None:
+        if not ticket.has_slot:
+            return
+        ticket.has_slot, topic = False, ticket.record.partition.topic
+        if ticket.straggler and not ticket.straggler.done():
+            self._stragglers.add(ticket.straggler)
+            ticket.straggler.add_done_callback(lambda task: self._free_slot(topic, task))
+        else:
+            self._free_slot(topic, ticket.straggler)
 
     def _free_slot(self, topic: str, straggler: asyncio.Task[Any] | None) -> None:
         if straggler:

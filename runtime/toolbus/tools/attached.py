@@ -12,6 +12,8 @@ _LEVELS = 3
 
 def take_attachments(value: object) -> tuple[object, tuple[Attachment, ...]]:
     """The value with a label in the place of each attachment in its lists and dicts, and those."""
+    if not isinstance(value, Attachment | dict | list | tuple):
+        return value, ()
     taken: list[Attachment] = []
 
     def label(attachment: Attachment) -> str:

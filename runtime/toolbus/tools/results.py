@@ -17,6 +17,7 @@ from toolbus.wire.text import encodable
 
 MAX_RESULT_BYTES = MIB
 
+_JSON = json.JSONEncoder(ensure_ascii=False)
 _BARE_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 
 
@@ -34,7 +35,7 @@ def render_result(value: object) -> str:
 
 
 def _as_text(plain: object) -> str:
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    return plain if isinstance(plain, str) else _JSON.encode(plain)
 
 
 def is_bulky(value: object) -> bool:

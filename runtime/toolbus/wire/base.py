@@ -59,7 +59,7 @@ class Decoder(Generic[R]):
 
     def __call__(self, data: bytes | None) -> R:
         try:
-            record = self._adapter.validate_json(data or b"")
+            record: R = self._adapter.validator.validate_json(data or b"")
         except ValidationError as error:
             _refuse_newer(_version_of(data or b""))
             raise Unreadable(describe_problems(error)) from None

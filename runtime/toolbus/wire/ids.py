@@ -10,6 +10,7 @@ a call's child     <call>-<step>-<position>
 import hashlib
 import re
 import zlib
+from functools import lru_cache
 
 RUN_PATTERN = r"[0-9a-f]{20}-[0-9a-f]{12}"
 WORK_PATTERN = r"[0-9a-f]{20}(-[0-9a-f]{12}(-[0-9]{1,9}){0,16})?"
@@ -58,6 +59,7 @@ def call_partition(call: str, partitions: int) -> int:
     return (partition_of(turn, partitions) + int(position)) % partitions
 
 
+@lru_cache(maxsize=4096)
 def portable_name(name: str) -> str:
     """A tool's name as Kafka and every provider accept it. Most names stay as they are."""
     if _PORTABLE_NAME.fullmatch(name):

@@ -93,6 +93,8 @@ class Usage(Value):
     """US dollars. None when a model that used tokens has no known price."""
 
     def __add__(self, other: "Usage") -> "Usage":
+        if not (other.input_tokens or other.output_tokens):
+            return self
         counts = {name: count + getattr(other, name) for name, count in self if name != "cost"}
         costs = [each.cost for each in (self, other) if each.input_tokens or each.output_tokens]
         known = [cost for cost in costs if cost is not None]

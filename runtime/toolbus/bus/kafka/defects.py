@@ -10,8 +10,10 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.conn import create_conn
+from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.record.default_records import DefaultRecordBatch
 
 # One lock guards all of a client's connection attempts, so a frozen broker holds the others up
 # for this long. It must stay above the time that a rebalance may take.
@@ -124,6 +126,13 @@ async def discard_producer(producer: AIOKafkaProducer) -> None:
     producer._closed = True
     await _briefly(producer._sender.close())
     await _briefly(producer.client.close())
+
+
+def new_batch(size: int, *, compressed: bool) -> BatchBuilder:
+    """A producer's own batches are all compressed, or none."""
+    return BatchBuilder(
+        size, DefaultRecordBatch.CODEC_LZ4 if compressed else DefaultRecordBatch.CODEC_NONE
+    )
 
 
 class ReplaceableProducer:

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 from collections import deque
-from typing import NamedTuple
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaProducer, errors
 
 from toolbus.bus.base import Partition, Unsendable, size_problem
 from toolbus.bus.kafka.admin import Admin
 from toolbus.bus.kafka.cluster import Cluster
-from toolbus.bus.kafka.defects import ReplaceableProducer
+from toolbus.bus.kafka.defects import ReplaceableProducer, new_batch
+from toolbus.bus.kafka.pacing import Pacer
 from toolbus.errors import BusUnavailable, NotFound
 from toolbus.wire.base import KIB
 from toolbus.wire.topics import MAX_BATCH_BYTES
@@ -18,6 +21,8 @@ from toolbus.wire.topics import MAX_BATCH_BYTES
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 512 * KIB
+# Less than this shrinks little, and costs the broker as much to unpack as more would.
+COMPRESS_ABOVE = 8 * KIB
 FLUSH_SECONDS = 3.0
 
 _PERMANENT = (
@@ -35,21 +40,26 @@ class _Pending(NamedTuple):
 
 
 class Sender:
+    """Each partition has one batch in flight. Those that are ready leave together."""
+
     def __init__(self, cluster: Cluster, admin: Admin) -> None:
         self.backlog = 0
         self._cluster, self._admin = cluster, admin
         self._producer = ReplaceableProducer(self._new_producer)
         self._queues: dict[Partition, deque[_Pending]] = {}
-        self._drains: set[asyncio.Task[None]] = set()
+        self._ready: list[Partition] = []
+        self._working: set[Partition] = set()
+        """Those whose last batch went through. Any other goes alone, and holds up nobody."""
+        self._requests: set[asyncio.Task[None]] = set()
+        self._emptied = asyncio.Event()
         self._failing = False
+        self._pacer = Pacer(self._begin_round)
         self._loop = asyncio.get_running_loop()
 
     def _new_producer(self) -> AIOKafkaProducer:
         return AIOKafkaProducer(
             **self._cluster.options,
             enable_idempotence=True,
-            compression_type="lz4",
-            max_batch_size=BATCH_BYTES,
             max_request_size=MAX_BATCH_BYTES,
         )
 
@@ -61,45 +71,84 @@ class Sender:
         queue = self._queues.get(partition)
         if queue is None:
             queue = self._queues[partition] = deque()
-            drain = self._loop.create_task(self._drain(partition, queue))
-            self._drains.add(drain)
-            drain.add_done_callback(self._drains.discard)
+            self._release(partition)
         queue.append(_Pending(key.encode(), value, ack))
         self.backlog += len(value or b"")
+        self._pacer.records += 1
         return ack
 
-    async def _drain(self, partition: Partition, queue: deque[_Pending]) -> None:
-        while queue:
-            try:
-                self._answer(queue, await self._send_batch(partition, queue))
-                self._failing = False
-            except NotFound as error:
-                self._answer(queue, len(queue), Unsendable(str(error)))
-            except _PERMANENT as error:
-                cause = f"Kafka refuses it for {self._cluster.qualify(partition.topic)}: {error!r}"
-                self._answer(queue, 1, Unsendable(cause))
-            except Exception as error:
-                self._admin.forget(partition.topic)
-                if not self._failing:
-                    log.warning(
-                        "Cannot send to %s, and will keep trying: %r", partition.topic, error
-                    )
-                self._failing = True
-                await asyncio.sleep(0.2)
-        del self._queues[partition]
+    def _release(self, partition: Partition) -> None:
+        self._ready.append(partition)
+        self._pacer.request_round()
 
-    async def _send_batch(self, partition: Partition, queue: deque[_Pending]) -> int:
-        topic, number = partition
-        # Asked first, because aiokafka takes a whole timeout to miss a topic.
-        await self._admin.partition_count(topic, at_least=number + 1)
+    def _move_on(self, partition: Partition) -> None:
+        if self._queues[partition]:
+            self._release(partition)
+            return
+        del self._queues[partition]
+        if not self._queues:
+            self._emptied.set()
+
+    def _begin_round(self) -> None:
+        ready, self._ready = self._ready, []
+        together = [each for each in ready if each in self._working]
+        requests = [self._send_alone(each) for each in ready if each not in self._working]
+        for request in [self._send_together(together), *requests] if together else requests:
+            task = self._loop.create_task(request)
+            self._requests.add(task)
+            task.add_done_callback(self._requests.discard)
+
+    async def _send_together(self, partitions: list[Partition]) -> None:
+        unsent = set(partitions)
+        try:
+            await self._send_batches(partitions, unsent)
+        except Exception:
+            # Each tries again by itself, which shows whose fault it was.
+            self._working -= unsent
+            while unsent:
+                self._move_on(unsent.pop())
+
+    async def _send_alone(self, partition: Partition) -> None:
+        queue = self._queues[partition]
+        try:
+            # Asked first, because aiokafka takes a whole timeout to miss a topic.
+            await self._admin.partition_count(partition.topic, at_least=partition.number + 1)
+            await self._send_batches([partition], {partition})
+            self._failing = False
+            return
+        except NotFound as error:
+            self._answer(queue, len(queue), Unsendable(str(error)))
+        except _PERMANENT as error:
+            cause = f"Kafka refuses it for {self._cluster.qualify(partition.topic)}: {error!r}"
+            self._answer(queue, 1, Unsendable(cause))
+        except Exception as error:
+            self._admin.forget(partition.topic)
+            if not self._failing:
+                log.warning("Cannot send to %s, and will keep trying: %r", partition.topic, error)
+            self._failing = True
+            await asyncio.sleep(0.2)
+        self._move_on(partition)
+
+    async def _send_batches(self, partitions: list[Partition], unsent: set[Partition]) -> None:
+        """Each partition leaves `unsent` as soon as its own broker has acknowledged it."""
         async with self._producer.use() as producer:
-            batch = producer.create_batch()
-            for pending in queue:
-                if batch.append(key=pending.key, value=pending.value, timestamp=None) is None:
-                    break
-            count: int = batch.record_count()
-            await (await producer.send_batch(batch, self._cluster.qualify(topic), partition=number))
-        return count
+            waiting = {}
+            for partition in partitions:
+                batch = _batch_of(self._queues[partition])
+                topic = self._cluster.qualify(partition.topic)
+                ack = await producer.send_batch(batch, topic, partition=partition.number)
+                ack.add_done_callback(_ignore_outcome)
+                waiting[ack] = (partition, batch.record_count())
+            while waiting:
+                done, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                for ack in [each for each in waiting if each in done and not each.exception()]:
+                    partition, count = waiting.pop(ack)
+                    unsent.remove(partition)
+                    self._working.add(partition)
+                    self._answer(self._queues[partition], count)
+                    self._move_on(partition)
+                for failed in done.intersection(waiting):
+                    failed.result()
 
     def _answer(self, queue: deque[_Pending], count: int, error: Exception | None = None) -> None:
         for _ in range(count):
@@ -113,12 +162,31 @@ class Sender:
                 pending.ack.set_result(None)
 
     async def close(self) -> None:
-        if self._drains:
-            await asyncio.wait(self._drains, timeout=FLUSH_SECONDS)
-        for drain in self._drains:
-            drain.cancel()
-        await asyncio.gather(*self._drains, return_exceptions=True)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_SECONDS):
+                while self._queues:
+                    self._emptied.clear()
+                    await self._emptied.wait()
+        self._pacer.stop()
+        for request in self._requests:
+            request.cancel()
+        await asyncio.gather(*self._requests, return_exceptions=True)
         for queue in self._queues.values():
             unsent = BusUnavailable("The bus was closed before Kafka acknowledged a record.")
             self._answer(queue, len(queue), unsent)
         await self._producer.discard()
+
+
+def _batch_of(queue: deque[_Pending]) -> Any:
+    size = sum(len(pending.value or b"") for pending in islice(queue, 100))
+    batch = new_batch(BATCH_BYTES, compressed=size > COMPRESS_ABOVE)
+    for pending in queue:
+        if batch.append(key=pending.key, value=pending.value, timestamp=None) is None:
+            break
+    return batch
+
+
+def _ignore_outcome(ack: asyncio.Future[object]) -> None:
+    """A batch that is given up may still fail, which asyncio would otherwise log."""
+    if not ack.cancelled():
+        ack.exception()

@@ -9,7 +9,7 @@ from toolbus.core.timers import Timer, Wake, timers
 from toolbus.wire.inbox import TimerFired
 
 # Most timers are void again within moments, and need never be armed.
-ARM_SECONDS = 0.05
+ARM_SECONDS = 0.2
 
 
 class Alarms:

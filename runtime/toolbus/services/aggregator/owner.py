@@ -79,6 +79,7 @@ class PartitionOwner:
 
     def abandon(self) -> None:
         self._alarms.cancel()
+        self._outbox.abandon()
         for task in self._tasks:
             task.cancel()
 

@@ -1,0 +1,1 @@
+"""toolbus beside its peers, and by itself at scale."""

@@ -1,0 +1,62 @@
+"""`make bench`: every peer in turn, for several rounds, as JSON lines and then a summary."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.environments import CACHE, python_for
+from benchmarks.report import chart, medians, summary
+
+PEERS = Path(__file__).with_name("peers")
+USUAL = (
+    "temporal:tuned dbos:steps langgraph:postgres langgraph:none toolbus:kafka calfkit:tuned "
+    "toolbus:embedded toolbus:writes toolbus:anthropic"
+)
+_NO_TELEMETRY = {
+    "OTEL_SDK_DISABLED": "true",
+    "LANGSMITH_TRACING": "false",
+    "TEMPORAL_VERSION_CHECK_DISABLED": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+def measure(python: Path, peer: str, mode: str) -> str:
+    """Its line, or nothing if it failed."""
+    own = ("TOOLBUS_", "ANTHROPIC_", "OPENAI_", "OTEL_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    log = CACHE / f"{peer}-{mode}.log"
+    with log.open("w") as errors:
+        command = [python, PEERS / f"peer_{peer}.py", mode]
+        done = subprocess.run(command, env=env | _NO_TELEMETRY, stdout=subprocess.PIPE, stderr=errors)
+    if done.returncode or not done.stdout:
+        print(f"{peer}:{mode} failed. See {log}.", file=sys.stderr)
+        return ""
+    return done.stdout.decode().splitlines()[-1]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("peers", nargs="*", metavar="PEER:MODE", default=USUAL.split())
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    given = parser.parse_args()
+    if unknown := set(given.peers) - set(USUAL.split()):
+        parser.error(f"there is no {min(unknown)}. Choose from: {USUAL}")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    chosen = [(python_for(*each.split(":")), *each.split(":")) for each in given.peers]
+    lines = []
+    for each in chosen * given.rounds:
+        if line := measure(*each):
+            print(line, flush=True)
+            lines.append(json.loads(line))
+    print(*summary(medians(lines)), sep="\n", file=sys.stderr)
+    if given.chart and lines:
+        given.chart.write_text(chart(medians(lines)))
+    return len(lines) != len(chosen) * given.rounds
+
+
+if __name__ == "__main__":
+    sys.exit(main())
