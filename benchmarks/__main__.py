@@ -5,10 +5,13 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from benchmarks.environments import CACHE, python_for
 from benchmarks.report import chart, medians, summary
+from toolbus.broker.network import free_ports
 
 PEERS = Path(__file__).with_name("peers")
 USUAL = (
@@ -23,18 +26,35 @@ _NO_TELEMETRY = {
 }
 
 
-def measure(python: Path, peer: str, mode: str) -> str:
+def measure(python: Path, peer: str, mode: str, **settings: str) -> str:
     """Its line, or nothing if it failed."""
     own = ("TOOLBUS_", "ANTHROPIC_", "OPENAI_", "OTEL_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     log = CACHE / f"{peer}-{mode}.log"
     with log.open("w") as errors:
         command = [python, PEERS / f"peer_{peer}.py", mode]
-        done = subprocess.run(command, env=env | _NO_TELEMETRY, stdout=subprocess.PIPE, stderr=errors)
+        done = subprocess.run(
+            command, env=env | _NO_TELEMETRY | settings, stdout=subprocess.PIPE, stderr=errors
+        )
     if done.returncode or not done.stdout:
         print(f"{peer}:{mode} failed. See {log}.", file=sys.stderr)
         return ""
     return done.stdout.decode().splitlines()[-1]
+
+
+@contextmanager
+def warm_broker() -> Iterator[None]:
+    """One for all rounds, as its JVM takes minutes of load to finish compiling."""
+    command = [sys.executable, "-m", "toolbus", "broker", f"--port={free_ports(1)[0]}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as broker:
+        try:
+            assert broker.stdout is not None
+            os.environ["BENCH_BROKER"] = f"{broker.stdout.readline().strip()} {broker.pid}"
+            print("Warming the broker up", file=sys.stderr)
+            measure(Path(sys.executable), "toolbus", "kafka", WARM_UP_S="90", SEQ_RUNS="800")
+            yield
+        finally:
+            broker.terminate()
 
 
 def main() -> int:
@@ -48,10 +68,12 @@ def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     chosen = [(python_for(*each.split(":")), *each.split(":")) for each in given.peers]
     lines = []
-    for each in chosen * given.rounds:
-        if line := measure(*each):
-            print(line, flush=True)
-            lines.append(json.loads(line))
+    needs_kafka = any(peer == "toolbus" and mode != "embedded" for _, peer, mode in chosen)
+    with warm_broker() if needs_kafka else nullcontext():
+        for each in chosen * given.rounds:
+            if line := measure(*each):
+                print(line, flush=True)
+                lines.append(json.loads(line))
     print(*summary(medians(lines)), sep="\n", file=sys.stderr)
     if given.chart and lines:
         given.chart.write_text(chart(medians(lines)))

@@ -47,8 +47,10 @@ def summary(figures: Figures) -> Iterator[str]:
     for measure, peer, side, goal in goals:
         if {OURS, peer} <= figures.keys():
             ratio = figures[OURS][measure] / figures[peer][measure]
-            verdict = "met" if (ratio >= goal if side == "at least" else ratio <= goal) else "MISSED"
-            yield f"{_MEASURES[measure]}: {ratio:.2f} times that of {peer} ({side} {goal}: {verdict})"
+            verdict = (
+                "met" if (ratio >= goal if side == "at least" else ratio <= goal) else "MISSED"
+            )
+            yield f"{_MEASURES[measure]}: {ratio:.2f} of {peer}'s ({side} {goal}: {verdict})"
 
 
 def chart(figures: Figures) -> str:
@@ -62,7 +64,9 @@ def chart(figures: Figures) -> str:
         for row, peer in enumerate(peers):
             value, top = figures[peer][measure], 42 + 28 * row
             width, colour = 160 * value / most, "#4f5bd5" if peer == OURS else "#b9bfcc"
-            parts.append(f'<rect x="{left}" y="{top}" width="{width:.1f}" height="18" fill="{colour}"/>')
+            parts.append(
+                f'<rect x="{left}" y="{top}" width="{width:.1f}" height="18" fill="{colour}"/>'
+            )
             parts.append(f'<text x="{left + width + 6:.1f}" y="{top + 14}">{value:.3g}</text>')
     return "\n".join(
         [

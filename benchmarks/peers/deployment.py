@@ -1,6 +1,7 @@
 """toolbus on Apache Kafka, each role in a process of its own, with default settings."""
 
 import os
+import secrets
 import subprocess
 import sys
 import time
@@ -9,7 +10,8 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from processes import HOST, START_SECONDS, child, free_port
+import psutil
+from processes import HOST, START_SECONDS, child, children, free_port
 
 TOOLBUS = [sys.executable, "-m", "toolbus"]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -17,7 +19,16 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @contextmanager
 def broker() -> Iterator[str]:
-    """Yields its URL, which the roles then find in the environment."""
+    """Yields its URL, which the roles find in the environment, with a new namespace.
+
+    BENCH_BROKER has the URL and the process id of one that is running already.
+    """
+    os.environ["TOOLBUS_NAMESPACE"] = f"bench-{secrets.token_hex(3)}"
+    if warm := os.environ.get("BENCH_BROKER"):
+        os.environ["TOOLBUS_BUS"], pid = warm.split()
+        children["server"] = psutil.Process(int(pid))
+        yield os.environ["TOOLBUS_BUS"]
+        return
     port = free_port()
     with child("server", [*TOOLBUS, "broker", f"--port={port}"], port):
         os.environ["TOOLBUS_BUS"] = f"kafka://{HOST}:{port}"

@@ -15,8 +15,7 @@ from processes import HOST, child, free_port
 from toolbus import Client, Runtime
 
 HERE = Path(__file__).parent
-# The JVM compiles the broker's hot paths during this.
-WARM_UP_S = float(os.environ.get("WARM_UP_S", 40))
+WARM_UP_S = float(os.environ.get("WARM_UP_S", 5))
 SCRAPE_S = 5
 
 
@@ -44,7 +43,9 @@ async def main(mode: str = "kafka") -> None:
             url = stack.enter_context(broker())
             ports = stack.enter_context(roles(str(HERE / "toolbus_app.py")))
             stack.callback(asyncio.create_task(keep_scraping(ports)).cancel)
-            client = await stack.enter_async_context(Client(url))
+            client = await stack.enter_async_context(
+                Client(url, namespace=os.environ["TOOLBUS_NAMESPACE"])
+            )
 
         async def run_one(seed: int) -> object:
             return (await client.run("bench", str(seed))).output

@@ -58,9 +58,9 @@ async def _serve(title: str, start: Start, placement: Placement) -> None:
         partitions = placement.partitions or DEFAULT_PARTITIONS
         deployment = await create_deployment(bus, partitions, may_create=placement.create_topics)
         role = await stack.enter_async_context(start(deployment, blobs))
-        # Most objects here die young by their count of references, and the rest live long.
+        # What has been loaded stays, and a run leaves no cycles behind, so look for them seldom.
         gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        gc.set_threshold(50_000, 20)
         try:
             while problem():
                 await asyncio.sleep(0.05)

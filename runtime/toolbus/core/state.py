@@ -1,7 +1,7 @@
 """What the aggregator remembers about a conversation. Snapshots store exactly this."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from toolbus.wire.base import JsonObject
 from toolbus.wire.inbox import Message, Plan, WorkerAddress
@@ -168,6 +168,14 @@ class Run(_Copyable):
     @property
     def id(self) -> str:
         return self.message.id
+
+
+class Resting(NamedTuple):
+    """A conversation with no run, kept as its snapshot, which takes a fraction of the memory."""
+
+    key: str
+    expires_at: float
+    snapshot: bytes
 
 
 @dataclass(kw_only=True)

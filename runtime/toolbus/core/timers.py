@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from toolbus.core.state import Conversation, Work
+from toolbus.core.state import Conversation, Resting, Work
 
 # A lease lapses after both waits. The second starts only when the first timer has come back
 # through the log, which shows that a renewal could have too.
@@ -22,8 +22,8 @@ class Wake(NamedTuple):
     after: float = 0
 
 
-def timers(state: Conversation) -> dict[Timer, Wake]:
-    run = state.run
+def timers(state: Conversation | Resting) -> dict[Timer, Wake]:
+    run = state.run if isinstance(state, Conversation) else None
     if run is None:
         return {Timer(state.key, int(state.expires_at * 1000)): Wake(at=state.expires_at)}
     needed = {

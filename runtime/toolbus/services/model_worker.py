@@ -34,6 +34,7 @@ from toolbus.wire.work import REQUEST_SHAPE, ModelRequest, ScreenRequest, ToolCa
 log = logging.getLogger(__name__)
 
 DEFAULT_CONCURRENCY = 128
+PUBLISHED_SECONDS = 0.25
 
 
 @asynccontextmanager
@@ -126,6 +127,9 @@ class _ModelWorker:
             return
         if any(plan.route for plan in plans):
             await self._publish(request, reply, plans)
+            hold.vacate()
+            # Only a lease waits for this, so those of many turns leave in one request.
+            await asyncio.sleep(-asyncio.get_running_loop().time() % PUBLISHED_SECONDS)
             await hold.report(Published)
 
     async def _ask(self, request: ModelRequest, hold: Hold) -> tuple[Reply, tuple[Plan, ...]]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-LONGEST_WAIT = 0.008
+LONGEST_WAIT = 0.016
 # One turn's calls make a round of about this many, and a lone run should not wait.
 FEW_RECORDS = 5
 WAIT_PER_RECORD = 0.002

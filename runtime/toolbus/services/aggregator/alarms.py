@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 
-from toolbus.core.state import Conversation
+from toolbus.core.state import Conversation, Resting
 from toolbus.core.timers import Timer, Wake, timers
 from toolbus.wire.inbox import TimerFired
 
@@ -14,7 +14,9 @@ ARM_SECONDS = 0.2
 
 class Alarms:
     def __init__(
-        self, conversations: Mapping[str, Conversation], fire: Callable[[TimerFired], object]
+        self,
+        conversations: Mapping[str, Conversation | Resting],
+        fire: Callable[[TimerFired], object],
     ) -> None:
         self._conversations, self._fire = conversations, fire
         self._loop = asyncio.get_running_loop()

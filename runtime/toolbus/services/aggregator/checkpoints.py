@@ -15,7 +15,7 @@ from toolbus.core.snapshots import (
     can_forget,
     snapshot_key,
 )
-from toolbus.core.state import Conversation
+from toolbus.core.state import Conversation, Resting
 from toolbus.wire.base import Decoder, Unreadable, encode
 from toolbus.wire.topics import SNAPSHOTS
 
@@ -46,12 +46,12 @@ class Checkpoints:
         await read_spans(self._bus, {self._partition: span}, take)
         return index
 
-    async def restore(self, *, accept_loss: bool) -> dict[str, Conversation]:
+    async def restore(self, *, accept_loss: bool) -> dict[str, Conversation | Resting]:
         """Raises `NewerFormat` or `Unreadable` rather than go on without some of the state."""
         index = await self._read()
         latest = index.latest()
         self.offset = latest[CHECKPOINT].offset if CHECKPOINT in latest else 0
-        conversations = {}
+        conversations: dict[str, Conversation | Resting] = {}
         for count, (name, stored) in enumerate(latest.items(), 1):
             try:
                 record = _decode(stored.value)
@@ -62,7 +62,7 @@ class Checkpoints:
                 await self._send(name, stored.offset, _EMPTY)
                 continue
             if isinstance(record, Snapshot) and record.state:
-                conversations[name] = record.state
+                conversations[name] = _lightest(record.state, stored.value)
             if name in conversations or stored.offset >= self.offset:
                 self._stored_at[name] = stored.offset
             if count % 200 == 0:
@@ -73,12 +73,13 @@ class Checkpoints:
 
     async def write(
         self, changed: Mapping[str, tuple[int, Conversation | None]], offset: int
-    ) -> None:
-        """The commands of every record before `offset` must already be acknowledged."""
-        await _all(
-            self._send(key, at, encode(Snapshot(state=state)))
-            for key, (at, state) in changed.items()
-        )
+    ) -> dict[str, Conversation | Resting]:
+        """The commands of every record before `offset` must already be acknowledged.
+
+        Returns the form in which to keep each conversation, if it has not changed again.
+        """
+        values = {key: encode(Snapshot(state=state)) for key, (_, state) in changed.items()}
+        await _all(self._send(key, at, values[key]) for key, (at, _) in changed.items())
         await self._send(CHECKPOINT, offset, encode(Checkpoint()))
         self.offset = offset
         written = {key: at for key, (at, _) in changed.items()} | {CHECKPOINT: offset}
@@ -88,6 +89,7 @@ class Checkpoints:
             if state is None:
                 del self._stored_at[key]
         await _all(self._send(key, at, None) for key, at in lower.items() if at < written[key])
+        return {key: _lightest(state, values[key]) for key, (_, state) in changed.items() if state}
 
     async def sweep(self) -> None:
         await self._tidy(await self._read(keep_bytes=len(_EMPTY) + 1))
@@ -105,6 +107,14 @@ class Checkpoints:
 
     def _send(self, name: str, offset: int, value: bytes | None) -> asyncio.Future[None]:
         return self._bus.send(self._partition, snapshot_key(name, offset), value)
+
+
+def _lightest(state: Conversation, snapshot: bytes) -> Conversation | Resting:
+    return state if state.run else Resting(state.key, state.expires_at, snapshot)
+
+
+def awake(kept: Conversation | Resting | None) -> Conversation | None:
+    return Snapshot.model_validate_json(kept.snapshot).state if isinstance(kept, Resting) else kept
 
 
 async def _all(sends: Iterable[asyncio.Future[None]]) -> None:

@@ -13,7 +13,7 @@ from toolbus.bus import Bus
 from toolbus.catalog import ToolCatalog
 from toolbus.catalog.health import ROLE_QUEUES, health_of, queue_of
 from toolbus.core.commands import Bundled, Command
-from toolbus.core.state import Conversation
+from toolbus.core.state import Conversation, Resting
 from toolbus.errors import ToolbusError
 from toolbus.telemetry import metrics, tracing
 from toolbus.telemetry.metrics import bounded
@@ -84,11 +84,13 @@ def _count_run(run: RunResult) -> None:
     tracing.record_run(run)
 
 
-def gauge_conversations(conversations: Iterable[Conversation], tools: Collection[str]) -> None:
+def gauge_conversations(
+    conversations: Iterable[Conversation | Resting], tools: Collection[str]
+) -> None:
     queued, parked, runs, total = Counter(dict.fromkeys(map(bounded, tools), 0)), [], 0, 0
     for state in conversations:
         total += 1
-        if state.run:
+        if isinstance(state, Conversation) and state.run:
             runs += 1 + len(state.queue)
             for call in state.run.calls.values():
                 if call.phase == "parked":

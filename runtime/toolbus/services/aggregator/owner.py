@@ -10,11 +10,11 @@ from toolbus.bus import MAX_BACKLOG_BYTES, Delivery, Partition, Subscription, Un
 from toolbus.catalog import Deployment
 from toolbus.core.commands import Command
 from toolbus.core.fold import step
-from toolbus.core.state import Conversation
+from toolbus.core.state import Conversation, Resting
 from toolbus.errors import BusUnavailable, NotFound
 from toolbus.services.aggregator import measuring
 from toolbus.services.aggregator.alarms import Alarms
-from toolbus.services.aggregator.checkpoints import Checkpoints
+from toolbus.services.aggregator.checkpoints import Checkpoints, awake
 from toolbus.services.aggregator.outbox import Outbox
 from toolbus.services.dead_letters import send_dead_letter
 from toolbus.wire.base import HOUR, Decoder, NewerFormat, Unreadable
@@ -50,7 +50,7 @@ class PartitionOwner:
         self._uncounted: list[Command] = []
         self._clock = asyncio.get_running_loop().time
         self._unsaved_since: float | None = self._clock()
-        self.conversations: dict[str, Conversation] = {}
+        self.conversations: dict[str, Conversation | Resting] = {}
         self._offset = 0
         self._changed_at: dict[str, int] = {}
         self._outbox = Outbox(deployment, blobs)
@@ -115,7 +115,7 @@ class PartitionOwner:
             key = conversation_key(record.id)
             if self._checkpoints.covers(key, delivery.offset):
                 return []
-            before = self.conversations.get(key)
+            before = awake(self.conversations.get(key))
             after, commands = step(before, record, delivery.at, self._partition.number)
         except NewerFormat:
             raise
@@ -176,13 +176,17 @@ class PartitionOwner:
             offset, covered, began = self._offset, len(self._uncounted), self._clock()
             if offset > self._checkpoints.offset:
                 changed = {
-                    key: (at, self.conversations.get(key)) for key, at in self._changed_at.items()
+                    key: (at, awake(self.conversations.get(key)))
+                    for key, at in self._changed_at.items()
                 }
                 # Commands first: a snapshot says that its records need never be folded again.
                 await self._outbox.flush()
-                await self._checkpoints.write(changed, offset)
+                stored = await self._checkpoints.write(changed, offset)
                 # Cleared only now, so that no later checkpoint can pass a snapshot that failed.
                 self._changed_at = {key: at for key, at in self._changed_at.items() if at >= offset}
+                self.conversations.update(
+                    (k, stored[k]) for k in stored if k not in self._changed_at
+                )
                 measuring.count(self._uncounted[:covered], self._tools)
                 del self._uncounted[:covered]
             if not self.problem:
