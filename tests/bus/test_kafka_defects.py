@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 from aiokafka import AIOKafkaConsumer, errors
@@ -17,7 +18,7 @@ from tests.support.processes import new_namespace
 from tests.support.records import Collector, read_topic
 from tests.support.waiting import eventually
 from toolbus import BusUnavailable, ConfigError
-from toolbus.bus import Partition, open_bus
+from toolbus.bus import Partition, Unsendable, open_bus
 from toolbus.bus.kafka import admin, consumers, defects, sender
 from toolbus.wire.topics import Topic
 
@@ -182,7 +183,7 @@ async def test_a_server_that_accepts_and_never_answers_is_reported(monkeypatch):
     monkeypatch.setattr(admin, "CONNECT_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"kafka://127.0.0.1:{silent.getsockname()[1]}"
-        with pytest.raises(BusUnavailable, match="Cannot reach Kafka"):
+        with pytest.raises(BusUnavailable, match="takes a connection, but gives no answer"):
             async with asyncio.timeout(5), open_bus(url, "test"):
                 pass
 
@@ -202,3 +203,17 @@ async def test_a_held_back_member_keeps_polling_past_the_poll_limit(bus, monkeyp
 
         await eventually(lambda: member.records)
         assert member.revocations == 0
+
+
+async def test_a_refused_record_fails_alone_among_those_that_left_with_it(bus):
+    small = Topic("small", "any", "For tests", retention=3600)
+    limit = small.config | {"max.message.bytes": "1000"}
+    await bus.create([SimpleNamespace(name="small", partitions=1, config=limit)], 1)
+    await bus.send(Partition("small", 0), "key", b"fits")
+
+    acks = [bus.send(ONLY, "key", b"1"), bus.send(Partition("small", 0), "key", os.urandom(2000))]
+    fine, refused = await asyncio.gather(*acks, return_exceptions=True)
+
+    assert fine is None and isinstance(refused, Unsendable)
+    await bus.send(Partition("small", 0), "key", b"fits too")
+    assert bus.backlog == 0

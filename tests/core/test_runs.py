@@ -9,6 +9,7 @@ from toolbus.core.snapshots import Snapshot
 from toolbus.core.timers import timers
 from toolbus.wire.base import MIB, encode
 from toolbus.wire.inbox import Lease
+from toolbus.wire.signing import veiled
 from toolbus.wire.topics import MAX_RECORD_BYTES
 from toolbus.wire.transcript import Prefix, Usage
 
@@ -48,8 +49,8 @@ def test_cancel_closes_every_call_stops_its_workers_and_leaves_the_conversation_
     stops = [each.signal for each in run.cancel() if isinstance(each, SendSignal)]
 
     assert {(each.nonce, each.verdict) for each in stops} == {
-        ("reader", "stop"),
-        ("writer", "stop"),
+        (veiled("reader"), "stop"),
+        (veiled("writer"), "stop"),
     }
     assert run.statuses == ["ok", "cancelled", "cancelled", "unknown", "cancelled"]
     assert run.claim(queued) == "refused"

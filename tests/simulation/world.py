@@ -96,7 +96,7 @@ class World:
         return await client.__aenter__()
 
     def open_role(self, role, bus, options):
-        deployment = type(self.deployment)(bus, self.deployment.partitions)
+        deployment = type(self.deployment)(bus, self.deployment.partitions, may_create=True)
         if role == "aggregator":
             return aggregator(deployment, **options)
         options = {"drain_seconds": 60} | options
