@@ -5,7 +5,7 @@ import standardwebhooks
 from aiohttp import web
 
 from tests.support.waiting import eventually, next_event
-from tests.toolkits.servers import http_server
+from tests.support.web import http_server
 from toolbus import ConfigError
 from toolbus.gateway.webhook import read_webhook
 

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.processes import new_namespace
-from tests.toolkits.servers import http_server
+from tests.support.web import http_server
 from toolbus import Agent, ConfigError, Runtime, ToolbusError
 from toolbus.bus import open_bus
 from toolbus.bus.kafka.security import Security

@@ -15,7 +15,7 @@ from tests.project.pages import ROOT, read
 from tests.support.programs import free_port, is_listening, program, running
 from tests.support.vendors import AnthropicServer, Fail, Say
 from tests.support.waiting import eventually, next_event
-from tests.toolkits.servers import http_server
+from tests.support.web import http_server
 from toolbus import Client
 from toolbus.bus import Partition
 from toolbus.telemetry import metrics

@@ -15,7 +15,7 @@ from tests.support.processes import Stack, toolbus
 from tests.support.records import read_topic
 from tests.support.vendors import AnthropicServer, Say
 from tests.support.waiting import eventually
-from tests.toolkits.servers import http_server
+from tests.support.web import http_server
 from toolbus import Client, ConfigError
 from toolbus.bus import Partition, Unsendable, open_bus
 from toolbus.catalog import find_deployment

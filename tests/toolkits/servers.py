@@ -2,10 +2,7 @@
 
 import json
 import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
-
-from aiohttp import web
 
 from tests.support.programs import npm_install, program
 
@@ -25,15 +22,3 @@ def mcp_file(folder, **servers):
     path = folder / "mcp.json"
     path.write_text(json.dumps({"mcpServers": servers}))
     return path
-
-
-@asynccontextmanager
-async def http_server(handle, port=0):
-    """Yields its URL."""
-    runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=0.05)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port).start()
-    try:
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()

@@ -7,7 +7,8 @@ from aiohttp import web
 
 from tests.support.programs import free_port
 from tests.support.waiting import eventually, next_event
-from tests.toolkits.servers import HERE, http_server
+from tests.support.web import http_server
+from tests.toolkits.servers import HERE
 from toolbus import ConfigError
 from toolbus.toolkits.http import openapi_tools, sidecar_tools
 

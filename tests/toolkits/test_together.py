@@ -12,7 +12,8 @@ from tests.support.programs import npm_install, program, running
 from tests.support.records import read_topic
 from tests.support.vendors import AnthropicServer, Say
 from tests.support.waiting import eventually
-from tests.toolkits.servers import HERE, NOON_IN_TOKYO, TIME, http_server, mcp_file
+from tests.support.web import http_server
+from tests.toolkits.servers import HERE, NOON_IN_TOKYO, TIME, mcp_file
 from toolbus import Agent, Client
 from toolbus.agent import spec_of
 from toolbus.bus import Partition
