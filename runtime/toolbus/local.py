@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbus.agent import Agent, code_of, spec_of, tool_objects
-from toolbus.app import distinct_agents, distinct_tools
+from toolbus.app import App, distinct_agents, distinct_tools
 from toolbus.blobs import open_blobs
 from toolbus.bus import Bus, is_embedded, open_bus
 from toolbus.catalog import AgentCatalog, ToolCatalog, create_deployment, publish_agents
@@ -112,3 +112,15 @@ def _with_code_mode(tools: list[Tool | Toolkit], agents: Iterable[Agent]) -> lis
     wanted = any(RUN_CODE in spec_of(agent).tools for agent in agents)
     served = any(each.name == RUN_CODE for each in others)
     return [*others, CodeMode(private_bus=True)] if wanted and not served else others
+
+
+def runtime_of(app: App, bus: str, namespace: str, blobs: str | None) -> Runtime:
+    return Runtime(
+        app.agents,
+        app.tools,
+        bus=bus,
+        namespace=namespace,
+        lifespan=app.lifespan,
+        service=app.name,
+        blobs=blobs,
+    )

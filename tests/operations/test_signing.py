@@ -3,14 +3,20 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.processes import toolbus
 from tests.support.records import read_topic
 from tests.support.runtime import report
 from tests.support.waiting import eventually, next_event
 from toolbus import Client, ConfigError, tool
+from toolbus.bus import Partition
 from toolbus.testing import ScriptedModel, call
 from toolbus.wire import inbox
 from toolbus.wire.base import encode
+from toolbus.wire.events import EventBatch, RunFinished
+from toolbus.wire.reports import RunResult
 from toolbus.wire.signing import Keyring
+from toolbus.wire.topics import DELTAS
+from toolbus.wire.work import DeadLetter
 
 OLD, NEW = "old-key-0123456789", "new-key-0123456789"
 RUN = "0" * 20 + "-" + "0" * 12
@@ -81,3 +87,24 @@ async def test_a_run_goes_on_through_a_rotation_and_unsigned_records_do_nothing(
         }
         signals = b"".join(each.value for each in await read_topic(client._bus, "signals"))
         assert nonces and not any(nonce.encode() in signals for nonce in nonces)
+
+
+async def test_what_executors_may_write_to_carries_no_result_and_no_agent(runtime, tmp_path):
+    pay = tool(lambda: "paid", name="pay", effect="irreversible")
+    place = {"bus": f"sqlite:///{tmp_path}/bus.db", "namespace": "toolbus"}
+    async with runtime(ScriptedModel(call("pay"), report), pay, **place) as client:
+        handle = await client.submit("agent", "Go.")
+        asked = await next_event(handle, "approval_requested")
+        fake = RunResult(id=handle.id, conversation="c", agent="agent", status="completed")
+        ending = RunFinished(run=handle.id, seq=asked.seq + 1, at=0, result=fake)
+        await client._deployment.send_events(DELTAS, handle.id, encode(EventBatch(events=[ending])))
+        letter = DeadLetter(
+            topic="agents", partition=0, offset=0, key="agent", cause="", value_base64=""
+        )
+        await client._bus.send(Partition("dead-letters", 0), "forged", encode(letter))
+        await client.decide(asked.call, True)
+
+        assert (await next_event(handle, "run_finished")).result.output == "ok: paid"
+    assert (
+        "it was forged" in toolbus("dead-letters", "replay", "--all", "--bus", place["bus"]).stdout
+    )

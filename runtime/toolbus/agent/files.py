@@ -28,7 +28,10 @@ def _agent(path: Path, name: str, settings: Any) -> Agent:
         return Model(**given) if isinstance(given, dict) else given
 
     try:
-        built = {"limits": Limits(**settings.get("limits", {})), "model": model(settings["model"])}
+        built = {
+            "limits": Limits(**settings.get("limits") or {}),
+            "model": model(settings["model"]),
+        }
         if isinstance(fallbacks := settings.get("fallbacks"), list):
             built["fallbacks"] = list(map(model, fallbacks))
         return Agent(name, **settings | built)

@@ -3,6 +3,7 @@
 Commands import what they need when they run, which keeps `--help` quick.
 """
 
+import io
 import sys
 
 import typer
@@ -72,6 +73,9 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As for standard error: a narrow locale must not lose a result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="toolbus")
     except ToolbusError as error:

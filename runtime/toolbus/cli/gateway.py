@@ -69,22 +69,13 @@ def dev(
     from toolbus.gateway.access import read_tokens
     from toolbus.gateway.server import gateway, open_door
     from toolbus.gateway.webhook import read_webhook
-    from toolbus.local import Runtime
+    from toolbus.local import runtime_of
 
     hook = read_webhook(webhook) if webhook else None
     sources = reloading.Sources(app, [mcp, tokens]) if reload else None
 
     async def serve() -> None:
-        loaded = load(app, mcp)
-        runtime = Runtime(
-            loaded.agents,
-            loaded.tools,
-            bus=bus,
-            namespace=namespace,
-            lifespan=loaded.lifespan,
-            service=loaded.name,
-            blobs=blobs,
-        )
+        runtime = runtime_of(load(app, mcp), bus, namespace, blobs)
         with open_door(
             host, reloading.port_before() or port, read_tokens(tokens) if tokens else None
         ) as door:

@@ -14,7 +14,7 @@ from toolbus.cli.process import existing_deployment
 from toolbus.errors import BusUnavailable, NotFound
 from toolbus.wire.base import Decoder, NewerFormat, Unreadable, encode
 from toolbus.wire.inbox import Input
-from toolbus.wire.topics import DEAD_LETTERS, INBOX
+from toolbus.wire.topics import DEAD_LETTERS, INBOX, MODEL_REQUESTS
 from toolbus.wire.work import DeadLetter
 
 _decode: Decoder[DeadLetter] = Decoder(DeadLetter)
@@ -71,6 +71,10 @@ async def replay(url: str, namespace: str, ids: Sequence[str] | None) -> Rows:
 async def _replay(deployment: Deployment, id: str, letter: DeadLetter) -> str:
     if not letter.complete:
         return "skipped: it was too large to keep whole"
+    if letter.topic not in (INBOX.name, MODEL_REQUESTS.name) and not letter.topic.startswith(
+        "tool."
+    ):
+        return "skipped: no role sets aside records of that topic, so it was forged"
     bus, value = deployment.bus, _value(letter)
     partition = Partition(letter.topic, letter.partition)
     if letter.topic == INBOX.name:

@@ -28,18 +28,9 @@ CANCEL_SECONDS = 3.0
 async def run_here(
     app: "App", bus: str, namespace: str, blobs: str | None, begin: Begin
 ) -> RunResult:
-    from toolbus.local import Runtime
+    from toolbus.local import runtime_of
 
-    runtime = Runtime(
-        app.agents,
-        app.tools,
-        bus=bus,
-        namespace=namespace,
-        lifespan=app.lifespan,
-        service=app.name,
-        blobs=blobs,
-    )
-    async with runtime as client:
+    async with runtime_of(app, bus, namespace, blobs) as client:
         handle = await begin(client)
         with open_display() as display:
             try:

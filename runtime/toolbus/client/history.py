@@ -6,10 +6,17 @@ from contextlib import suppress
 from toolbus.bus import Delivery, Span, read_spans
 from toolbus.catalog import Deployment
 from toolbus.wire.base import Decoder, NewerFormat, Unreadable
-from toolbus.wire.events import ConversationDeleted, Event, EventBatch, RunSubmitted
+from toolbus.wire.events import (
+    CallProgress,
+    ConversationDeleted,
+    Event,
+    EventBatch,
+    RunSubmitted,
+    TextDelta,
+)
 from toolbus.wire.ids import conversation_key
 from toolbus.wire.inbox import Message
-from toolbus.wire.topics import AGGREGATOR_GROUP, EVENTS, INBOX
+from toolbus.wire.topics import AGGREGATOR_GROUP, DELTAS, EVENTS, INBOX
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +30,14 @@ _decode_message: Decoder[Message] = Decoder(Message)
 
 def events_in(record: Delivery) -> tuple[Event, ...]:
     try:
-        return _decode_events(record.value).events
+        events = _decode_events(record.value).events
     except (Unreadable, NewerFormat) as error:
         log.error("Skipping events of run %r: %s", record.key[:100], error)
         return ()
+    if record.partition.topic != DELTAS.name:
+        return events
+    # Executors write here, and must not be able to pass off a run's result.
+    return tuple(e for e in events if isinstance(e, TextDelta | CallProgress) and not e.seq)
 
 
 async def run_history(deployment: Deployment, run: str) -> list[Event]:
