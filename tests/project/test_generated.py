@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import jsonschema_rs
 import pytest
@@ -17,7 +18,9 @@ SCHEMAS = generate.ROOT / "schemas"
 
 
 def meaning(path, text):
-    return json.loads(text) if path.suffix == ".json" else list(yaml.safe_load_all(text))
+    if path.suffix == ".yaml":
+        return list(yaml.safe_load_all(text))
+    return json.loads(text) if path.suffix == ".json" else text
 
 
 def validator(topic):
@@ -31,7 +34,8 @@ def validator(topic):
 
 def test_the_generated_files_are_current():
     wanted = {path: meaning(path, text) for path, text in generate.wanted().items()}
-    found = {path: meaning(path, path.read_bytes()) for path in generate.existing()}
+    present = filter(Path.exists, generate.existing() | wanted.keys())
+    found = {path: meaning(path, path.read_text("utf-8")) for path in present}
 
     stale = [path.name for path in wanted | found if wanted.get(path) != found.get(path)]
     assert not stale, "Run `make generate`."

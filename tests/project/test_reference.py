@@ -133,5 +133,5 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", read(target), re.MULTILINE)
             assert anchor in [
-                heading.lower().replace(",", "").replace(" ", "-") for heading in headings
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
