@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.gateway.desk import LONG_ID, MARKUP
-from tests.gateway.talking import TOKENS
+from tests.gateway.talking import TOKENS, approval_of, events, submit
 from tests.support.programs import CHROMIUM_FLAGS, free_port, program
 from tests.support.waiting import next_event
 
@@ -79,6 +79,29 @@ async def test_a_run_is_started_streamed_approved_and_finished(http, page, tmp_p
     await page.get_by_role("link", name="Talk").click()
     await expect(page.get_by_role("log")).to_contain_text(f"ok: {MARKUP}")
     await assert_all_is_text(page)
+
+
+async def test_the_timeline_can_be_drawn_after_any_event(http, client, page):
+    run = await submit(http, "Pay.")
+    await client.decide((await approval_of(http, run))["id"], True)
+    told = [event async for event in events(http, run)]
+    await page.goto(str(http.base_url))
+
+    frames = await page.evaluate(
+        """async events => {
+          const story = new (await import('./console/story.js')).Story()
+          const chart = (await import('./console/waterfall.js')).waterfall()
+          return events.map(event => {
+            story.apply(event)
+            chart.draw(story, event.at)
+            return [...chart.querySelectorAll('.badge')].map(badge => badge.textContent)
+          })
+        }""",
+        told,
+    )
+
+    assert ["ok", "queued"] in frames
+    assert frames[-1] == ["ok"] * 4
 
 
 async def test_signing_in_denying_from_the_inbox_and_the_theme(guarded, client, page):

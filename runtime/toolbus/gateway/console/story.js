@@ -73,7 +73,7 @@ export class Story {
 
   #addCall ({ call: id, tool, arguments: values, parent, at }) {
     const depth = (this.#calls.get(parent)?.depth ?? 0) + 1
-    const call = { id, tool, arguments: values, depth, marks: [{ phase: 'queued', at }] }
+    const call = { id, tool, arguments: values, depth, status: 'queued', marks: [{ phase: 'queued', at }] }
     const family = this.lanes.findLastIndex(lane => parent && `${lane.id}-`.startsWith(`${parent}-`))
     this.lanes.splice(family < 0 ? this.lanes.length : family + 1, 0, call)
     this.#calls.set(id, call)
@@ -96,7 +96,6 @@ const PHASES = {
 
 function applyToCall (call, event) {
   if (event.type in PHASES) enter(call, PHASES[event.type], event.at)
-  if (event.type === 'call_requested') call.status = 'queued'
   if (event.type === 'call_delegated') call.child_run = event.child_run
   if (event.type === 'call_retrying') call.error = event.error
   if (event.type === 'call_progress') call.progress = event.text
