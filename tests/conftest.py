@@ -1,8 +1,13 @@
+import signal
+
 import pytest
 
 from tests.support.environment import outside_settings
 
 pytest_plugins = ["tests.support.kafka", "tests.support.processes", "tests.support.runtime"]
+
+# A shell's background job ignores SIGINT, and so would every program that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
