@@ -61,7 +61,8 @@ async def test_empty_text_and_unfinished_thinking_are_not_replayed(link):
 
 
 async def test_calls_without_usable_ids_all_get_their_results(link):
-    calls = [CALL | {"id": given} for given in ("", None, "a:0", "same", "same")]
+    calls = [CALL | {"id": given} for given in ("", None, "a:0", "same")]
+    calls.append(CALL | {"id": "same", "input": {"sku": "B"}})
 
     seen = await link.go_on_from((await link.ask(message(*calls))).reply)
 

@@ -67,7 +67,7 @@ async def test_reasoning_that_cannot_be_taken_back_is_not_replayed(link):
 
 
 async def test_a_failed_result_names_its_status(link):
-    reply = (await link.ask(response(CALL, CALL))).reply
+    reply = (await link.ask(response(CALL, CALL | {"arguments": '{"sku":"B"}'}))).reply
 
     seen = await link.show(QUESTION, reply, bundle_for(reply, "ok", "unknown"))
 

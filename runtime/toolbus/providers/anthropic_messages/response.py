@@ -1,8 +1,11 @@
 """A finished message as a completion."""
 
+from collections.abc import Hashable
+
 from toolbus.providers.base import Completion
 from toolbus.providers.failures import Failure, unusable_stop
 from toolbus.providers.replies import make_reply, read_call
+from toolbus.providers.restated import call_identity, without_restated
 from toolbus.wire.base import JsonObject
 from toolbus.wire.models import ModelSpec
 from toolbus.wire.transcript import Stop, Usage
@@ -11,9 +14,10 @@ from toolbus.wire.transcript import Stop, Usage
 def read_response(message: JsonObject, model: ModelSpec) -> Completion:
     stop = _stop(message["stop_reason"])
     blocks, calls = [], []
-    for block in message["content"]:
+    content = without_restated(message["content"], _identity)
+    for block in content:
         if block["type"] == "tool_use":
-            cut_off = stop in ("truncated", "refused") and block is message["content"][-1]
+            cut_off = stop in ("truncated", "refused") and block is content[-1]
             call = read_call(
                 block.get("id"), block.get("name"), block.get("input"), cut_off=cut_off
             )
@@ -26,6 +30,12 @@ def read_response(message: JsonObject, model: ModelSpec) -> Completion:
 
 def text_of(blocks: list[JsonObject]) -> str:
     return "".join(block["text"] for block in blocks if block["type"] == "text")
+
+
+def _identity(block: JsonObject) -> Hashable:
+    if block["type"] != "tool_use":
+        return None
+    return call_identity(block.get("id"), block.get("name"), block.get("input"))
 
 
 def _stop(reason: str | None) -> Stop:

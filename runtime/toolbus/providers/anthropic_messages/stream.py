@@ -1,11 +1,12 @@
 """A stream's events, put together as the message that a plain request would have returned."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from toolbus.providers.anthropic_messages.response import text_of
 from toolbus.providers.failures import ended_early
 from toolbus.providers.replies import read_arguments
+from toolbus.providers.streamed_calls import Fragment, assemble_calls, read_fragment
 from toolbus.providers.text_feed import TextFeed
 from toolbus.wire.base import JsonObject
 
@@ -34,7 +35,7 @@ class Assembly:
                 self._count(event["message"].get("usage"))
                 self._message = event["message"]
             case "content_block_start":
-                self._blocks.append(_Block(event["content_block"]))
+                self._blocks.append(_Block(event["content_block"], event.get("index")))
                 self._by_index[event.get("index")] = self._blocks[-1]
                 if self._blocks[-1].is_text:
                     self._feed.add(event["content_block"].get("text") or "")
@@ -56,9 +57,20 @@ class Assembly:
     def finish(self) -> JsonObject:
         if not self._complete:
             raise ended_early()
-        content = [block.finish() for block in self._blocks]
+        content = list(self._content())
         self._feed.catch_up(text_of(content))
         return self._message | {"content": content, "usage": self._usage}
+
+    def _content(self) -> Iterator[JsonObject]:
+        """A gateway to another API may start a block for each fragment of one call."""
+        fragments = [each for block in self._blocks if block.is_call for each in block.fragments()]
+        calls = {id(call.fragments[0].fields): call for call in assemble_calls(fragments)}
+        for block in self._blocks:
+            if not block.is_call:
+                yield block.finish()
+            elif call := calls.get(id(block.start)):
+                # The arguments stay text, so that their reader can say what is wrong with them.
+                yield block.start | {"id": call.id, "name": call.name, "input": call.text}
 
     def _count(self, usage: JsonObject | None) -> None:
         # Counts are running totals, and null means unchanged.
@@ -66,8 +78,9 @@ class Assembly:
 
 
 class _Block:
-    def __init__(self, start: JsonObject) -> None:
-        self._start = dict(start)
+    def __init__(self, start: JsonObject, index: int | None) -> None:
+        self.start, self._index = dict(start), index
+        self.is_call: bool = start["type"] == "tool_use"
         self.is_text: bool = start["type"] == "text"
         self._pieces: defaultdict[str, list[str]] = defaultdict(list)
         self._citations: list[JsonObject] = []
@@ -78,16 +91,23 @@ class _Block:
         elif delta["type"] == "citations_delta":
             self._citations.append(delta["citation"])
         elif delta["type"] == "compaction_delta":
-            self._start |= {field: value for field, value in delta.items() if field != "type"}
+            self.start |= {field: value for field, value in delta.items() if field != "type"}
+
+    def fragments(self) -> Iterator[Fragment]:
+        start, pieces = self.start, self._pieces["partial_json"]
+        # Where there is no id to compare, each block is a call of its own, whatever its index.
+        index = self._index if start.get("id") else self
+        given = None if any(pieces) else start.get("input")
+        yield read_fragment(index, start.get("id"), start.get("name"), given, start)
+        yield from (read_fragment(index, None, None, piece, start) for piece in pieces)
 
     def finish(self) -> JsonObject:
-        block: JsonObject = self._start | {
-            field: (self._start.get(field) or "") + "".join(pieces)
+        block: JsonObject = self.start | {
+            field: (self.start.get(field) or "") + "".join(pieces)
             for field, pieces in self._pieces.items()
         }
         if self._citations:
             block["citations"] = (block.get("citations") or []) + self._citations
         if text := block.pop("partial_json", ""):
-            # A call's arguments stay text, so that its reader can say what is wrong with them.
-            block["input"] = text if block["type"] == "tool_use" else read_arguments(text)[0]
+            block["input"] = read_arguments(text)[0]
         return block

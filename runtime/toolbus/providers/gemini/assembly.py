@@ -37,7 +37,7 @@ class Assembly:
         return self.ending.get("continuationToken") if wanted else None
 
     def _add_part(self, part: JsonObject) -> None:
-        """A signed part is never joined to another: it must go back exactly as it came."""
+        """Signed text is never joined to other text: it must go back exactly as it came."""
         if _is_bare_text(part):
             if not part.get("text"):
                 return
@@ -45,11 +45,26 @@ class Assembly:
             if last and _is_bare_text(last) and last.get("thought") == part.get("thought"):
                 last["text"] += part["text"]
                 return
-        self.parts.append(dict(part))
+        if self.parts and (whole := _completed(self.parts[-1], part)):
+            self.parts[-1] = whole
+        else:
+            self.parts.append(dict(part))
 
 
 def text_of(parts: list[JsonObject]) -> str:
     return "".join(part.get("text") or "" for part in parts if not part.get("thought"))
+
+
+def _completed(last: JsonObject, part: JsonObject) -> JsonObject | None:
+    """The call in `last`, if `part` has no name and only closes it or brings its arguments."""
+    call, rest = last.get("functionCall"), part.get("functionCall")
+    if not call or rest is None or rest.get("name"):
+        return None
+    if not rest.get("args"):
+        return part | last
+    if call.get("args") and call["args"] != rest["args"]:
+        return None
+    return part | last | {"functionCall": call | {"args": call.get("args") or rest["args"]}}
 
 
 def _is_bare_text(part: JsonObject) -> bool:

@@ -1,9 +1,12 @@
 """A finished answer as a completion."""
 
+from collections.abc import Hashable
+
 from toolbus.providers.base import Completion
 from toolbus.providers.failures import Failure, ended_early, unusable_stop
 from toolbus.providers.gemini.assembly import Assembly, text_of
 from toolbus.providers.replies import make_reply, read_call
+from toolbus.providers.restated import call_identity, without_restated
 from toolbus.wire.base import JsonObject
 from toolbus.wire.models import ModelSpec
 from toolbus.wire.transcript import Stop, Usage
@@ -25,9 +28,10 @@ _MALFORMED = {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_
 def read_response(answer: Assembly, model: ModelSpec) -> Completion:
     stop = _stop(answer.ending)
     parts, calls = [], []
-    for part in answer.parts:
+    stated = without_restated(answer.parts, _identity)
+    for part in stated:
         if (given := part.get("functionCall")) is not None:
-            cut_off = stop != "done" and part is answer.parts[-1]
+            cut_off = stop != "done" and part is stated[-1]
             call = read_call(given.get("id"), given.get("name"), given.get("args"), cut_off=cut_off)
             calls.append(call)
             if "args" in given:
@@ -35,6 +39,11 @@ def read_response(answer: Assembly, model: ModelSpec) -> Completion:
         parts.append(part)
     reply = make_reply(model, parts, text_of(parts), calls)
     return Completion(reply, stop, _usage(answer.usages))
+
+
+def _identity(part: JsonObject) -> Hashable:
+    call = part.get("functionCall") or {}
+    return call_identity(call.get("id"), call.get("name"), call.get("args"))
 
 
 def _stop(ending: JsonObject) -> Stop:

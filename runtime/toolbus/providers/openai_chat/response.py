@@ -1,9 +1,12 @@
 """A finished chat completion as a completion."""
 
+from collections.abc import Hashable
+
 from toolbus.providers.base import Completion
 from toolbus.providers.failures import Failure, unusable_stop
 from toolbus.providers.openai_chat.errors import read_error
 from toolbus.providers.replies import json_text, make_reply, read_call
+from toolbus.providers.restated import call_identity, without_restated
 from toolbus.wire.base import JsonObject
 from toolbus.wire.models import ModelSpec
 from toolbus.wire.transcript import ModelCall, Stop, Usage
@@ -16,7 +19,7 @@ def read_response(response: JsonObject, model: ModelSpec) -> Completion:
     choice = response["choices"][0]
     stop = _stop(choice.get("finish_reason"))
     message = choice["message"] | {"role": "assistant"}
-    given = message.get("tool_calls") or []
+    given = without_restated(message.get("tool_calls") or (), _identity)
     if (legacy := message.pop("function_call", None)) and not given:
         given = [{"function": legacy}]
     read = [_call(call, cut_off=stop != "done" and call is given[-1]) for call in given]
@@ -33,6 +36,13 @@ def text_of(message: JsonObject) -> str:
     if isinstance(content, list):
         content = "".join(part["text"] for part in content if part.get("type") == "text")
     return "".join([content, message.get("refusal") or ""])
+
+
+def _identity(given: JsonObject) -> Hashable:
+    if custom := given.get("custom"):
+        return call_identity(given.get("id"), custom.get("name"), {"input": custom.get("input")})
+    function = given.get("function") or {}
+    return call_identity(given.get("id"), function.get("name"), function.get("arguments"))
 
 
 def _call(given: JsonObject, *, cut_off: bool) -> tuple[JsonObject, ModelCall]:

@@ -1,9 +1,13 @@
 """A finished response as a completion."""
 
+import json
+from collections.abc import Hashable
+
 from toolbus.providers.base import Completion
 from toolbus.providers.failures import Failure, unusable_stop
 from toolbus.providers.openai_responses.errors import is_policy_block, read_error
 from toolbus.providers.replies import json_text, make_reply, read_call
+from toolbus.providers.restated import call_identity, without_restated
 from toolbus.wire.base import JsonObject
 from toolbus.wire.models import ModelSpec
 from toolbus.wire.transcript import ModelCall, Stop, Usage
@@ -15,7 +19,7 @@ _TEXT_FIELD = {"output_text": "text", "refusal": "refusal"}
 
 def read_response(response: JsonObject, model: ModelSpec) -> Completion:
     stop = _stop(response)
-    output = response.get("output") or []
+    output = without_restated(response.get("output") or (), identity)
     items, calls = [], []
     for item in output:
         if item["type"] == "function_call":
@@ -33,6 +37,17 @@ def read_response(response: JsonObject, model: ModelSpec) -> Completion:
 def text_of(items: list[JsonObject]) -> str:
     texts = (_text(item.get("content") or []) for item in items if item["type"] == "message")
     return BETWEEN_MESSAGES.join(filter(None, texts))
+
+
+def identity(item: JsonObject) -> Hashable:
+    """Other items can be restated along with a call, and the API refuses an item's id twice."""
+    if item["type"] != "function_call":
+        return json.dumps(item, sort_keys=True) if item.get("id") else None
+    if item.get("status") == "incomplete":
+        # Its arguments were cut off, so nobody knows whether they would have been the same.
+        return None
+    provider_id = item.get("call_id") or item.get("id")
+    return call_identity(provider_id, item.get("name"), item.get("arguments"))
 
 
 def _call(item: JsonObject, *, interrupted: bool) -> ModelCall:

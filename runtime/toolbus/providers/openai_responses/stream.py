@@ -1,10 +1,12 @@
 """A stream's events, put together as the response that a plain request would have returned."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
 
 from toolbus.providers.failures import ended_early
 from toolbus.providers.openai_responses.errors import read_error
-from toolbus.providers.openai_responses.response import BETWEEN_MESSAGES, text_of
+from toolbus.providers.openai_responses.response import BETWEEN_MESSAGES, identity, text_of
+from toolbus.providers.restated import without_restated
 from toolbus.providers.text_feed import TextFeed
 from toolbus.wire.base import JsonObject
 
@@ -13,7 +15,7 @@ class Assembly:
     def __init__(self, on_text: Callable[[str], None]) -> None:
         self._feed = TextFeed(on_text)
         self._in_message = False
-        self._items: list[JsonObject] = []
+        self._items: dict[Hashable, JsonObject] = {}
         self._response: JsonObject | None = None
 
     def add(self, event: JsonObject) -> None:
@@ -23,9 +25,9 @@ class Assembly:
                 self._feed.add(BETWEEN_MESSAGES + event["delta"] if apart else event["delta"])
                 self._in_message = True
             case "response.output_item.done":
-                self._items.append(event["item"])
+                self._items.setdefault(identity(event["item"]) or object(), event["item"])
                 if event["item"]["type"] == "message":
-                    self._feed.catch_up(text_of(self._items))
+                    self._feed.catch_up(text_of([*self._items.values()]))
                     self._in_message = False
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._response = event["response"]
@@ -36,6 +38,21 @@ class Assembly:
         if self._response is None:
             raise ended_early()
         # Reasoning is to be replayed from its own event. An item cut short may have had none.
-        rest = (self._response.get("output") or [])[len(self._items) :]
-        self._feed.catch_up(text_of(self._items + rest))
-        return self._response | {"output": self._items + rest}
+        output = [*self._items.values(), *self._not_streamed(self._response.get("output") or [])]
+        self._feed.catch_up(text_of(output))
+        return self._response | {"output": output}
+
+    def _not_streamed(self, output: list[JsonObject]) -> list[JsonObject]:
+        """The closing event lists every item again, and some gateways give them other ids there."""
+        listed = [(identity(item), item) for item in without_restated(output, identity)]
+        keys = {key for key, _ in listed}
+        changed = Counter(item["type"] for key, item in self._items.items() if key not in keys)
+        rest = []
+        for key, item in listed:
+            if key in self._items:
+                continue
+            if changed[item["type"]]:
+                changed[item["type"]] -= 1
+            else:
+                rest.append(item)
+        return rest
