@@ -106,6 +106,23 @@ async def test_a_status_says_whether_to_retry_and_whether_a_write_may_have_happe
         assert len(api.requests) == reads + 1
 
 
+@pytest.mark.parametrize("sent", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nPa"])
+async def test_a_write_whose_reply_is_lost_on_a_reused_connection_is_not_sent_again(desk, sent):
+    tools, posts = [{"name": "pay", "input_schema": {"type": "object"}, "effect": "write"}], []
+
+    async def handle(request):
+        if request.method == "POST":
+            posts.append(await request.read())
+            request.transport.write(sent)
+            request.transport.close()
+        return web.json_response({"tools": tools})
+
+    async with http_server(handle) as url, desk(sidecar_tools(url, name="till")) as opened:
+        assert (await opened.call("pay")).status == "unknown"
+
+    assert len(posts) == 1
+
+
 async def test_an_endless_reply_is_cut(pets):
     async with pets() as api:
         assert (await api.call("pets_getPet", id="endless")).content.startswith(

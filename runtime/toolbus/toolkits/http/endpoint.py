@@ -19,7 +19,7 @@ from toolbus.wire.text import shorten
 MAX_REPLY_BYTES = 32 * MIB
 CONNECT_SECONDS = 5.0
 # The request was not carried out, and may be later.
-_NOT_NOW = (408, 425, 429)
+NOT_NOW = (408, 425, 429)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +105,7 @@ async def _read(response: httpx2.Response) -> bytes:
 def _interpret(response: httpx2.Response, data: bytes, *, repeatable: bool) -> object:
     status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
     text = data[:MAX_REPLY_BYTES].decode(response.encoding or "utf-8", errors="replace")
-    if response.is_client_error and not (repeatable and response.status_code in _NOT_NOW):
+    if response.is_client_error and not (repeatable and response.status_code in NOT_NOW):
         raise ToolError(
             f"The service refused the call ({status}). Correct it, or tell the user. {text}"
         )

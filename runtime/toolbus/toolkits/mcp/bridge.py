@@ -12,12 +12,15 @@ from mcp_types import CallToolResult
 from mcp_types import Tool as Listed
 
 from toolbus.errors import Blocked
+from toolbus.toolkits.http.endpoint import NOT_NOW
 from toolbus.toolkits.mcp.config import Server
 from toolbus.toolkits.mcp.connection import LOST, Connection
+from toolbus.toolkits.mcp.exchange import Exchange, is_crash, recording
 from toolbus.toolkits.mcp.translation import error_text, guarded, options_for, value_of
 from toolbus.toolkits.naming import prefixed
 from toolbus.tools import Context, Tool, ToolError, Toolkit
 from toolbus.tools.guarding import Guard
+from toolbus.tools.options import Options
 from toolbus.tools.toolkit import Announce
 from toolbus.wire.base import JsonObject
 
@@ -52,7 +55,7 @@ class Bridge(Toolkit):
             told = {"description": listed.description or "", "input_schema": listed.input_schema}
             told = await guarded(told, self._guards, Context(tool=name))
             output = jsonschema_rs.validator_for(listed.output_schema or {}, offline=True)
-            handler = partial(self._call, connection, listed, output, options["effect"] == "read")
+            handler = partial(self._call, connection, listed, output, options)
             return Tool(name=name, handler=handler, **told, **options)
         except (ValueError, RecursionError, Blocked) as error:
             log.error("Leaving out tool %.100r of MCP server %s: %s", listed.name, self.name, error)
@@ -63,35 +66,48 @@ class Bridge(Toolkit):
         connection: Connection,
         listed: Listed,
         output: jsonschema_rs.Validator,
-        is_read: bool,
+        options: Options,
         arguments: JsonObject,
         context: Context,
     ) -> object:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             context.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
+        is_read = options["effect"] == "read"
         client = await self._reach(connection, verify=not is_read)
+        exchange = Exchange(repeatable=is_read or options["idempotent"])
         try:
-            # The executor's timeout comes first, and cancels the request.
-            result = await client.call_tool(
-                listed.name, arguments, self._server.timeout + 1, on_progress
-            )
-        except LOST as error:
-            connection.drop(client)
-            raise ConnectionError(f"MCP server {self.name} stopped before it answered") from error
+            with recording(exchange):
+                # The executor's timeout comes first, and cancels the request.
+                result = await client.call_tool(
+                    listed.name, arguments, self._server.timeout + 1, on_progress
+                )
         except MCPError as error:
-            raise ToolError(
-                f"The server refused the call: {error.message} (MCP error {error.code}). "
-                "Try other arguments or another tool."
-            ) from None
+            if isinstance(error, LOST):
+                connection.drop(client)
+            raise self._failure(error, exchange) from None
         if result.is_error:
-            raise ToolError(error_text(result))
+            text = error_text(result)
+            raise RuntimeError(text) if is_crash(text) else ToolError(text)
         if listed.output_schema and (problem := _misfit(result, output)):
             problem = f"The tool ran, but its result does not fit its outputSchema ({problem})."
             if is_read:
                 raise ToolError(f"{problem} Try another tool, or tell the user.")
             return f"{problem} The action did take effect, so do not repeat it."
         return value_of(result)
+
+    def _failure(self, error: MCPError, exchange: Exchange) -> Exception:
+        """A `ToolError` only if nothing can have been changed. Others are retried, or `unknown`."""
+        lost, status = isinstance(error, LOST), exchange.status or 0
+        code = f"HTTP {status}" if status >= 300 else f"MCP error {error.code}"
+        cause = f"{error.message} ({code})"
+        may_pass = lost or status in NOT_NOW
+        if exchange.was_refused(error) and not (may_pass and exchange.repeatable):
+            advice = "Try again later." if may_pass else "Try other arguments or another tool."
+            return ToolError(f"The server refused the call: {cause}. {advice}")
+        if lost:
+            return ConnectionError(f"MCP server {self.name} stopped before it answered: {cause}")
+        return RuntimeError(f"MCP server {self.name} gave no result: {cause}")
 
     async def _reach(self, connection: Connection, *, verify: bool) -> Client:
         """A write sent to a server that died while idle would needlessly end as `unknown`."""

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from toolbus.errors import ConfigError
 from toolbus.toolkits.mcp.config import Server
+from toolbus.toolkits.mcp.exchange import note_results
 from toolbus.toolkits.mcp.transports import transport
 from toolbus.wire.base import describe_problems
 
@@ -85,7 +86,7 @@ class Connection:
             transport(self._name, self._server),
             read_timeout_seconds=START_SECONDS,
             message_handler=self._hear,
-            middleware=[self._without_bad_tools],
+            middleware=[self._without_bad_tools, note_results],
             validate_tool_results=False,
         )
         async with client, asyncio.TaskGroup() as tasks:

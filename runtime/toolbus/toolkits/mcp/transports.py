@@ -14,12 +14,15 @@ from mcp.client.streamable_http import streamable_http_client
 from toolbus.errors import ConfigError
 from toolbus.providers.account import is_http_url
 from toolbus.toolkits.mcp.config import Server
+from toolbus.toolkits.mcp.exchange import HttpClient
 from toolbus.toolkits.variables import expand
-from toolbus.wire.base import KIB
+from toolbus.wire.base import KIB, MIB
 
 log = logging.getLogger("toolbus.toolkits.mcp")
 
 CONNECT_SECONDS = 10.0
+# At the SDK's own limit of 1 MiB, a write that returns an image would end as `unknown`.
+MAX_EVENT_BYTES = 32 * MIB
 
 
 @asynccontextmanager
@@ -36,10 +39,13 @@ async def _over_http(server: Server) -> AsyncIterator[Any]:
         raise ConfigError('Its "url" must start with http:// or https://.')
     headers = {name: expand(value, secret=True) for name, value in server.headers.items()}
     async with (
-        httpx2.AsyncClient(
-            headers=headers, timeout=httpx2.Timeout(CONNECT_SECONDS, read=None)
-        ) as http,
-        streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
+        HttpClient(headers=headers, timeout=httpx2.Timeout(CONNECT_SECONDS, read=None)) as http,
+        streamable_http_client(
+            url,
+            http_client=http,
+            max_sse_event_size=MAX_EVENT_BYTES,
+            keep_open_on_network_error=True,
+        ) as streams,
     ):
         yield streams
 
