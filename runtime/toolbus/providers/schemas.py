@@ -3,7 +3,8 @@
 The result may allow more than the original, against which the executor still validates.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,11 +14,13 @@ _REFUSED_AT_ROOT = ("$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const")
 _SCHEMAS_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _DATA = {"const", "default", "enum", "example", "examples"}
 _LOWERED = "lowered_root"
+# References can double at each step. What lies beyond this many subschemas allows anything.
+_MAX_FLATTENED = 10_000
 
 
 def lower_schema(schema: JsonObject) -> JsonObject:
     """An object schema with `properties` and no combinator at its root. Most stay as they are."""
-    flat = _flatten(schema, schema, frozenset())
+    flat = _flatten(schema, schema, frozenset(), count())
     flat = flat | {"type": "object", "properties": flat.get("properties", {})}
     removed = {word: schema[word] for word in _REFUSED_AT_ROOT if word in schema}
     dangling = False
@@ -40,16 +43,18 @@ def lower_schema(schema: JsonObject) -> JsonObject:
     return lowered
 
 
-def _flatten(node: Any, root: JsonObject, entered: frozenset[str]) -> JsonObject:
-    if not isinstance(node, dict):
+def _flatten(
+    node: Any, root: JsonObject, entered: frozenset[str], steps: Iterator[int]
+) -> JsonObject:
+    if not isinstance(node, dict) or next(steps) > _MAX_FLATTENED:
         return {}
     flat = {word: value for word, value in node.items() if word not in _REFUSED_AT_ROOT}
     if (reference := node.get("$ref")) and reference not in entered:
-        flat = _both(flat, _flatten(resolve(reference, root), root, entered | {reference}))
+        flat = _both(flat, _flatten(resolve(reference, root), root, entered | {reference}, steps))
     for part in node.get("allOf", ()):
-        flat = _both(flat, _flatten(part, root, entered))
+        flat = _both(flat, _flatten(part, root, entered, steps))
     for word in ("anyOf", "oneOf"):
-        options = [_flatten(option, root, entered) for option in node.get(word, ())]
+        options = [_flatten(option, root, entered, steps) for option in node.get(word, ())]
         if objects := [option for option in options if _admits_objects(option)]:
             flat = _both(flat, _either(objects))
     return flat
@@ -63,7 +68,7 @@ def _both(first: JsonObject, second: JsonObject) -> JsonObject:
     merged = second | first | {"properties": _properties([first, second], "allOf")}
     if required := [*first.get("required", ()), *second.get("required", ())]:
         merged["required"] = list(dict.fromkeys(required))
-    if "description" in first and "description" in second:
+    if "description" in first and second.get("description") not in (None, first["description"]):
         merged["description"] = f"{first['description']}\n{second['description']}"
     return merged
 

@@ -40,6 +40,10 @@ class InvalidArguments(ToolbusError):
 def describe(problem: Problem) -> str:
     path, message = problem
     place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-    place = shorten(encodable(place.removeprefix(".")), _MAX_PATH_LENGTH)
+    place = encodable(place.removeprefix("."))
+    if len(place) > _MAX_PATH_LENGTH:
+        # The end of a path names the field that is wrong.
+        half = _MAX_PATH_LENGTH // 2
+        place = shorten(place, half) + place[-half:]
     message = shorten(encodable(message), _MAX_PROBLEM_LENGTH)
     return f"{place}: {message}" if place else message

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from inspect import Parameter
 from typing import Any, ClassVar
 
@@ -14,9 +14,13 @@ from pydantic_core import core_schema, to_jsonable_python
 from toolbus.errors import ConfigError
 from toolbus.tools.callables import AnyCallable
 from toolbus.tools.context import Context
+from toolbus.tools.conversion import BoundedConversion, deepest_problems
+from toolbus.tools.effort import MAX_WORK_FOR_ERRORS, TooCostly, measure
 from toolbus.tools.errors import InvalidArguments, ToolError
 from toolbus.tools.parameters import is_context, read_parameters
+from toolbus.tools.subschemas import SchemaGraph, Subschema
 from toolbus.wire.base import JsonObject
+from toolbus.wire.text import MAX_JSON_DEPTH
 
 _log = logging.getLogger(__name__)
 
@@ -54,13 +58,38 @@ class Signature:
     def bind(self, arguments: JsonObject) -> Callable[[Context], object]:
         return partial(self._call, self._convert(arguments))
 
+    @cached_property
+    def _root(self) -> Subschema:
+        """The JSON Schema has the model's unions, so it tells pydantic's work as well."""
+        return SchemaGraph(self.schema({})).root
+
+    @cached_property
+    def _bounded(self) -> BoundedConversion:
+        return BoundedConversion(self._model)
+
+    def _heavy_load(self, arguments: JsonObject, text: str) -> int | None:
+        """The schema's load, or None if the work is so small that it needs no bounds."""
+        # The text gives an upper estimate, which spares most calls a second walk.
+        depth = min(text.count("{") + text.count("["), MAX_JSON_DEPTH)
+        if len(text) * self._root.load(depth) <= MAX_WORK_FOR_ERRORS:
+            return None
+        extent = measure(arguments)
+        load = self._root.load(extent.depth)
+        return load if extent.size * load > MAX_WORK_FOR_ERRORS else None
+
     def _convert(self, arguments: JsonObject) -> BaseModel:
+        load = None
         try:
-            return self._model.model_validate_json(json.dumps(arguments))
+            text = json.dumps(arguments)
+            if (load := self._heavy_load(arguments, text)) is None:
+                return self._model.model_validate_json(text)
+            return self._bounded.convert(text, load)
         except ValidationError as error:
+            if load is not None:
+                raise InvalidArguments.listing(deepest_problems(error)) from None
             problems = ((problem["loc"], problem["msg"]) for problem in error.errors())
             raise InvalidArguments.listing(problems) from None
-        except ToolError as error:
+        except (ToolError, TooCostly) as error:
             raise InvalidArguments.listing([((), str(error))]) from None
         except (Exception, SystemExit) as error:
             # Pydantic lets through whatever else a user's validator raises.

@@ -6,7 +6,7 @@ from typing import Any
 
 from toolbus.providers.replies import json_text
 from toolbus.providers.schemas import lower_schema
-from toolbus.providers.strict.shapes import Unfit, admits_null, shapes
+from toolbus.providers.strict.shapes import Shapes, Unfit
 from toolbus.wire.base import JsonObject
 
 _NULL = {"type": "null"}
@@ -40,6 +40,7 @@ class _Lowering:
     def __init__(self, schema: JsonObject, dialect: Dialect) -> None:
         self._original = schema
         self._root = lower_schema(schema)
+        self._shapes = Shapes(self._root)
         self._dialect = dialect
         self._path: list[str] = []
         self._names: dict[str, str] = {}
@@ -47,7 +48,7 @@ class _Lowering:
         self._nodes = 0
 
     def run(self) -> JsonObject:
-        for shape in shapes(self._original, self._original):
+        for shape in Shapes(self._original).of(self._original):
             # At the root, `properties: {}` is how a tool says that it takes nothing.
             if shape.get("type", "object") == "object" and _is_open(shape, "properties" in shape):
                 raise Unfit
@@ -78,7 +79,7 @@ class _Lowering:
             raise Unfit
         notes = {word: node[word] for word in _ANNOTATIONS if word in node}
         bare = {word: value for word, value in node.items() if word not in notes}
-        lowered = map(self._shape, shapes(bare, self._root))
+        lowered = map(self._shape, self._shapes.of(bare))
         options = list({json_text(option): option for option in lowered}.values())
         if not options:
             raise Unfit
@@ -112,7 +113,7 @@ class _Lowering:
         properties = {name: self._node(node) for name, node in given.items()}
         if self._dialect.all_required:
             for name, node in given.items():
-                if name not in required and not admits_null(node, self._root):
+                if name not in required and not self._shapes.admits_null(node):
                     properties[name] = _or_null(properties[name])
             required = given
         return {"properties": properties, "required": list(required), "additionalProperties": False}

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar, cast
 
-from toolbus.providers.strict.shapes import Unfit, admits_null, shapes
+from toolbus.providers.strict.shapes import Shapes, Unfit
 from toolbus.wire.base import JsonObject
 
 _Json = TypeVar("_Json")
@@ -11,32 +11,35 @@ _Json = TypeVar("_Json")
 def without_filler_nulls(value: _Json, original_schema: JsonObject) -> _Json:
     """Drop each null that stands for a property left out. A null that the schema allows stays."""
     try:
-        return cast(_Json, _clean(value, original_schema, original_schema))
+        return cast(_Json, _clean(value, [original_schema], Shapes(original_schema)))
     except (Unfit, AttributeError, LookupError, RecursionError, TypeError):
         # Such a schema was not lowered either.
         return value
 
 
-def _clean(value: Any, node: Any, root: JsonObject) -> Any:
+def _clean(value: Any, nodes: list[Any], shapes: Shapes) -> Any:
+    """The value is meant to fit one of the nodes."""
     if not isinstance(value, dict | list):
         return value
     kind = "object" if isinstance(value, dict) else "array"
-    options = [shape for shape in shapes(node, root) if shape.get("type") == kind]
+    # Without repeats, or the alternatives would multiply at each level of nested arrays.
+    distinct = {id(node): node for node in nodes}.values()
+    options = [shape for node in distinct for shape in shapes.of(node) if shape.get("type") == kind]
     if not options:
         return value
     if isinstance(value, list):
         return [
-            _clean(item, {"anyOf": [_item(shape, index) for shape in options]}, root)
+            _clean(item, [_item(shape, index) for shape in options], shapes)
             for index, item in enumerate(value)
         ]
-    shape = min(options, key=lambda option: _misfit(value, option, root))
+    shape = min(options, key=lambda option: _misfit(value, option, shapes))
     properties = shape.get("properties", {})
     # The alternatives at a root are merged, so the model also fills in those of the others.
     named = {name for option in options for name in option.get("properties", {})}
     return {
-        name: _clean(inner, properties.get(name, True), root)
+        name: _clean(inner, [properties.get(name, True)], shapes)
         for name, inner in value.items()
-        if inner is not None or name not in named or _means_null(name, shape, root)
+        if inner is not None or name not in named or _means_null(name, shape, shapes)
     }
 
 
@@ -45,23 +48,23 @@ def _item(shape: JsonObject, index: int) -> Any:
     return prefix[index] if index < len(prefix) else shape.get("items", True)
 
 
-def _means_null(name: str, shape: JsonObject, root: JsonObject) -> bool:
+def _means_null(name: str, shape: JsonObject, shapes: Shapes) -> bool:
     schema = shape.get("properties", {}).get(name, False)
-    return name in shape.get("required", ()) or admits_null(schema, root)
+    return name in shape.get("required", ()) or shapes.admits_null(schema)
 
 
-def _misfit(value: JsonObject, shape: JsonObject, root: JsonObject) -> tuple[int, int]:
+def _misfit(value: JsonObject, shape: JsonObject, shapes: Shapes) -> tuple[int, int]:
     """How badly an alternative describes a value: its breaches, then the names that it lacks."""
     properties, required = shape.get("properties", {}), shape.get("required", ())
     breaches = sum(name not in value for name in required) + sum(
-        not _may_be(inner, properties.get(name, False), root)
+        not _may_be(inner, properties.get(name, False), shapes)
         for name, inner in value.items()
         if inner is not None or name in required
     )
     return breaches, len(value.keys() - properties.keys())
 
 
-def _may_be(value: Any, node: Any, root: JsonObject) -> bool:
+def _may_be(value: Any, node: Any, shapes: Shapes) -> bool:
     if value is None:
-        return admits_null(node, root)
-    return any(value in shape.get("enum", [value]) for shape in shapes(node, root))
+        return shapes.admits_null(node)
+    return any(value in shape.get("enum", [value]) for shape in shapes.of(node))

@@ -7,6 +7,8 @@ from toolbus.wire.base import JsonObject
 
 _COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf")
 _MAX_SHAPES = 256
+# References that each lead to two more make a small schema take for ever to write out.
+_MAX_STEPS = 200_000
 _TYPES = {
     type(None): "null",
     bool: "boolean",
@@ -22,35 +24,49 @@ class Unfit(Exception):
     """Strict mode cannot express the schema."""
 
 
-def shapes(node: Any, root: JsonObject) -> list[JsonObject]:
-    """No shape has a reference or combinator at its top. One without `type` allows anything."""
-    return [typed for shape in _expand(node, root, frozenset()) for typed in _by_type(shape)]
+class Shapes:
+    """The shapes within one schema. All its calls share one limit, beyond which it is `Unfit`."""
 
+    def __init__(self, root: JsonObject) -> None:
+        self._root = root
+        self._steps = 0
+        # Each entry holds its node, so that no other can take its id.
+        self._known: dict[int, tuple[Any, list[JsonObject]]] = {}
 
-def admits_null(node: Any, root: JsonObject) -> bool:
-    return any(shape.get("type", "null") == "null" for shape in shapes(node, root))
+    def of(self, node: Any) -> list[JsonObject]:
+        """No shape has a reference or combinator at its top. One with no `type` allows anything."""
+        if id(node) not in self._known:
+            expanded = self._expand(node, frozenset())
+            self._known[id(node)] = node, [typed for shape in expanded for typed in _by_type(shape)]
+        return self._known[id(node)][1]
 
+    def admits_null(self, node: Any) -> bool:
+        return any(shape.get("type", "null") == "null" for shape in self.of(node))
 
-def _expand(node: Any, root: JsonObject, entered: frozenset[str]) -> list[JsonObject]:
-    if isinstance(node, bool):
-        return [{}] if node else []
-    if not isinstance(node, dict):
-        raise Unfit
-    factors = [_expand(part, root, entered) for part in node.get("allOf", ())]
-    if (reference := node.get("$ref")) is not None:
-        if reference in entered:
+    def _expand(self, node: Any, entered: frozenset[str]) -> list[JsonObject]:
+        self._steps += 1
+        if isinstance(node, bool):
+            return [{}] if node else []
+        if not isinstance(node, dict) or self._steps > _MAX_STEPS:
             raise Unfit
-        target = root if reference == "#" else resolve(reference, root)
-        factors.append(_expand(target, root, entered | {reference}))
-    for word in ("anyOf", "oneOf"):
-        if word in node:
-            factors.append([each for part in node[word] for each in _expand(part, root, entered)])
-    found = [{word: value for word, value in node.items() if word not in _COMBINATORS}]
-    for factor in factors:
-        if len(found) * len(factor) > _MAX_SHAPES:
-            raise Unfit
-        found = [_both(first, second) for first in found for second in factor]
-    return found
+        factors = [self._expand(part, entered) for part in node.get("allOf", ())]
+        if (reference := node.get("$ref")) is not None:
+            if reference in entered:
+                raise Unfit
+            target = self._root if reference == "#" else resolve(reference, self._root)
+            factors.append(self._expand(target, entered | {reference}))
+        for word in ("anyOf", "oneOf"):
+            if word in node:
+                factors.append(
+                    [each for part in node[word] for each in self._expand(part, entered)]
+                )
+        found = [{word: value for word, value in node.items() if word not in _COMBINATORS}]
+        for factor in factors:
+            if len(found) * len(factor) > _MAX_SHAPES:
+                raise Unfit
+            found = [_both(first, second) for first in found for second in factor]
+            self._steps += len(found)
+        return found
 
 
 def _both(first: JsonObject, second: JsonObject) -> JsonObject:
