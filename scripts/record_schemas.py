@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from toolbus.catalog.plan import ANY_TOOL
 from toolbus.core.snapshots import SNAPSHOTS_SHAPE
 from toolbus.wire import topics
-from toolbus.wire.agents import AgentSpec
+from toolbus.wire.agents import AgentSpec, Loss
 from toolbus.wire.base import JsonObject
 from toolbus.wire.events import EventBatch
 from toolbus.wire.inbox import INBOX_SHAPE
@@ -30,7 +30,7 @@ SHAPES: dict[topics.Topic, Any] = {
     topics.DELTAS: EventBatch,
     topics.SNAPSHOTS: SNAPSHOTS_SHAPE,
     topics.TOOLS: Annotated[ToolEntry | Layout, Field(discriminator="kind")],
-    topics.AGENTS: Annotated[AgentSpec | AcceptedKeys, Field(discriminator="kind")],
+    topics.AGENTS: Annotated[AgentSpec | AcceptedKeys | Loss, Field(discriminator="kind")],
     topics.DEAD_LETTERS: DeadLetter,
 }
 

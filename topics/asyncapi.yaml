@@ -2,7 +2,7 @@
 asyncapi: 3.0.0
 info:
   title: toolbus
-  version: '1'
+  version: '2'
 defaultContentType: application/json
 channels:
   inbox:
@@ -359,6 +359,10 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/snapshots'
+  aggregator.receive.events:
+    action: receive
+    channel:
+      $ref: '#/channels/events'
   aggregator.receive.tools:
     action: receive
     channel:

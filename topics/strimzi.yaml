@@ -187,6 +187,12 @@ spec:
       - Read
     - resource:
         type: topic
+        name: toolbus.events
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
         name: toolbus.tools
         patternType: literal
       operations:

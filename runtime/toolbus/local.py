@@ -1,7 +1,7 @@
 """`Runtime`: every role in this process."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,13 @@ from toolbus.agent import Agent, code_of, spec_of, tool_objects
 from toolbus.app import App, distinct_agents, distinct_tools
 from toolbus.blobs import open_blobs
 from toolbus.bus import Bus, is_embedded, open_bus
-from toolbus.catalog import AgentCatalog, ToolCatalog, create_deployment, publish_agents
+from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog, create_deployment, publish_agents
 from toolbus.client import Client
 from toolbus.services.aggregator import aggregator
 from toolbus.services.executor import executor, topic_of
 from toolbus.services.model_worker import model_worker
 from toolbus.services.role import until_ready
+from toolbus.services.threads import StallWatch, on_own_thread
 from toolbus.telemetry.tracing import start_tracing
 from toolbus.toolkits.code.kit import CodeMode
 from toolbus.tools import Tool, Toolkit
@@ -64,6 +65,21 @@ class Runtime:
         start_tracing("toolbus")
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
+            if self._embedded:
+                # All roles share this loop, so whatever blocks it stops their clocks alike.
+                client = Client._on(await enter(self._roles()))
+            else:
+                await enter(on_own_thread(self._roles))
+                client = Client(self._url, namespace=self._namespace)
+            stack.enter_context(StallWatch(only_our_tasks=True).watching())
+            await enter(client)
+            self._stack = stack.pop_all()
+        return client
+
+    @asynccontextmanager
+    async def _roles(self) -> AsyncIterator[Deployment]:
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
             bus = await enter(open_bus(self._url, self._namespace))
             deployment = await create_deployment(bus, 1 if self._embedded else DEFAULT_PARTITIONS)
             await publish_agents(bus, map(spec_of, self._agents))
@@ -91,9 +107,7 @@ class Runtime:
             roles.append(await enter(working))
             for role in roles:
                 await until_ready(role)
-            client = await enter(Client._on(deployment))
-            self._stack = stack.pop_all()
-        return client
+            yield deployment
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()

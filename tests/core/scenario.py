@@ -2,13 +2,13 @@
 
 import copy
 
-from toolbus.core.commands import SendCall, SendSignal
+from toolbus.core.commands import FoldFailed, SendCall, SendSignal
+from toolbus.core.draft import Place
 from toolbus.core.fold import step
-from toolbus.core.snapshots import Snapshot
+from toolbus.core.snapshots import Snapshot, encode_snapshot
 from toolbus.core.timers import timers
 from toolbus.wire import inbox
 from toolbus.wire.agents import AgentSpec, RunLimits
-from toolbus.wire.base import encode
 from toolbus.wire.events import EventBase
 from toolbus.wire.ids import run_id
 from toolbus.wire.models import ModelSpec
@@ -32,6 +32,8 @@ GATED = policy("irreversible", approval=True)
 
 
 class Scenario:
+    legacy = may_fail = False
+
     def __init__(self, fallbacks=(), **limits):
         self.agent = AgentSpec(
             name="agent",
@@ -45,9 +47,12 @@ class Scenario:
     def fold(self, record):
         """Also checks, at every step, that the fold is pure and its state can be stored."""
         before, untouched = self.state, copy.deepcopy(self.state)
-        self.state, commands = step(before, record, self.now, 0)
+        self.state, commands = step(before, record, Place(0, len(self.log), self.now, self.legacy))
         assert before == untouched
-        assert Snapshot.model_validate_json(encode(Snapshot(state=self.state))).state == self.state
+        snapshot = encode_snapshot(self.state)
+        assert Snapshot.model_validate_json(snapshot).state == self.state
+        assert not self.state or self.state.snapshot_bytes in (0, len(snapshot))
+        assert self.may_fail or not any(isinstance(each, FoldFailed) for each in commands)
         self.commands += commands
         self.log.append(record)
         return commands

@@ -5,6 +5,7 @@ import pytest
 from tests.core.scenario import IDEMPOTENT, READ, WRITE, Scenario, policy
 from toolbus.core.backoff import MAX_LAPSES
 from toolbus.core.timers import timers
+from toolbus.core.turns import MAX_MODEL_SECONDS
 from toolbus.wire.inbox import Lease, Release, Turn, Undeliverable
 from toolbus.wire.transcript import Reply
 
@@ -269,3 +270,40 @@ def test_work_that_can_never_be_sent_fails(run):
 
     assert "no such topic" in run.bundle[0].content
     assert run.result().reason == "undeliverable"
+
+
+def test_any_granted_attempt_of_an_idempotent_write_may_succeed(run):
+    (write,) = run.model_replies(IDEMPOTENT)
+    run.claim(write, "slow")
+    run.lapse(write)
+    run.claim(run.resent[0], "second")
+
+    run.returns(write, "ok", "forged", nonce="never granted")
+    run.returns(write, "error", "too late to fail", nonce="slow")
+    run.returns(write, "ok", "real", nonce="slow")
+
+    assert [(result.status, result.content) for result in run.bundle] == [("ok", "real")]
+    assert run.events("call_finished")[0].report.attempts == 2
+
+
+def test_the_lease_of_a_model_call_is_capped(run):
+    request = run.requests[0]
+    run.claim(request)
+
+    assert run.tell(Lease, request, elapsed=MAX_MODEL_SECONDS) is None
+    assert run.tell(Lease, request, elapsed=MAX_MODEL_SECONDS + 1) == "stop"
+    assert len(run.requests) == 2
+
+
+def test_an_inquiry_grants_no_lease_and_counts_each_lost_worker_once(run):
+    (call,) = run.model_replies(READ)
+    looks = 1
+
+    for number in range(2 * MAX_LAPSES):
+        latest = (run.resent or [call])[-1]
+        verdicts = {run.claim(latest, str(number), inquiry="redelivered") for _ in range(2)}
+        assert len(verdicts) == 1
+        looks += verdicts == {"granted"}
+
+    assert (looks, run.events("call_started")) == (MAX_LAPSES, [])
+    assert run.events("call_finished")[0].report.reason == "executor_lost"

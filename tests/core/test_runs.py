@@ -8,7 +8,7 @@ from toolbus.core.runs import MAX_QUEUED_RUNS
 from toolbus.core.snapshots import Snapshot
 from toolbus.core.timers import timers
 from toolbus.wire.base import MIB, encode
-from toolbus.wire.inbox import Lease
+from toolbus.wire.inbox import Cancel, Delete, Lease
 from toolbus.wire.signing import veiled
 from toolbus.wire.topics import MAX_RECORD_BYTES
 from toolbus.wire.transcript import Prefix, Usage
@@ -158,3 +158,80 @@ def test_a_reply_that_does_not_fit_stops_the_run_and_stays_out_of_the_history():
 
     assert run.result().reason == "conversation_too_large"
     assert len(run.state.transcript) == 1
+
+
+def forget_by_deletion(run):
+    run.fold(Delete(id=run.state.key, stamp=5))
+
+
+def forget_by_expiry(run):
+    run.cancel()
+    run.fire(run.state.key)
+
+
+def forget_by_later_runs(run):
+    run.cancel()
+    run.state.finished = ()
+    run.state.snapshot_bytes = 0
+
+
+@pytest.mark.parametrize("forget", [forget_by_deletion, forget_by_expiry, forget_by_later_runs])
+@pytest.mark.parametrize("stamp", [7, None], ids=["from this client", "from a released client"])
+def test_a_run_id_that_comes_again_has_calls_with_new_ids(forget, stamp):
+    run = Scenario()
+    (old,) = run.model_replies(READ)
+    forget(run)
+
+    assert run.submit("first", stamp=stamp) == run.run
+    (new,) = run.model_replies(READ)
+    run.returns(old, content="old")
+    run.returns(new, content="new")
+
+    assert (new.id != old.id, run.bundle[0].content) == (True, "new")
+
+
+def test_records_that_version_1_may_have_folded_keep_their_ids():
+    run = Scenario()
+    run.legacy = True
+    run.cancel()
+
+    second = run.submit("second", stamp=7)
+
+    assert run.model_replies(WRITE)[0].id == f"{second}-1-1-0"
+
+
+def test_what_the_bus_repeats_after_a_deletion_does_not_touch_the_next_conversation():
+    run = Scenario()
+    run.submit("same", stamp=1)
+    forget_by_deletion(run)
+    earlier = [*run.log[-2:], Cancel(id=run.log[-2].id, stamp=1)]
+    run.fold(earlier[0])
+    assert run.state.deleted
+    run.submit("same", stamp=2)
+    before = run.state
+
+    for record in earlier:
+        run.fold(record)
+
+    assert run.state == before and before.run.stamp == 2
+
+
+def test_a_retry_after_an_invalid_answer_ends_with_the_user():
+    run = Scenario()
+    for _ in range(3):
+        run.model_replies(text="No JSON.", correction="Answer in JSON.")
+    assert run.result().reason == "invalid_output"
+
+    run.submit("retry", resumes=run.run)
+
+    assert roles(run)[-2:] == ["assistant", "user"]
+
+
+def test_a_timer_that_comes_early_by_the_bus_s_clock_is_ignored():
+    run = Scenario(duration=60)
+    early, _ = run.timer(run.run)
+
+    run.fold(early)
+    assert run.result() is None
+    run.fire(run.run)
+    assert run.result().reason == "duration_limit"

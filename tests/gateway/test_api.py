@@ -3,9 +3,13 @@ import base64
 
 import pytest
 
-from tests.gateway.desk import LONG_ID
+from tests.gateway.desk import LONG_ID, desk
 from tests.gateway.talking import approval_of, events, refusal, submit
+from tests.support.records import until_expired
 from tests.support.waiting import eventually
+from toolbus import Limits
+from toolbus.agent import spec_of
+from toolbus.catalog import publish_agents
 from toolbus.gateway.protection import MAX_BODY_BYTES
 
 NO_RUN = "0" * 20 + "-" + "0" * 12
@@ -186,3 +190,13 @@ async def test_too_many_waiting_requests_are_refused(http, monkeypatch):
         ).is_success
 
     await eventually(has_room)
+
+
+async def test_a_key_whose_conversation_has_expired_starts_a_new_run(http, client):
+    brief = spec_of(desk).model_copy(update={"limits": Limits(conversation_idle=0.01)})
+    await publish_agents(client._bus, [brief])
+    key = {"Idempotency-Key": "monthly"}
+    first = await submit(http, "January", key, wait=True)
+    await until_expired(client, first["conversation"])
+
+    assert (await submit(http, "February", key, wait=True))["output"] == "ok: February"

@@ -78,7 +78,8 @@ async def test_oauth_by_client_credentials_or_from_a_file(secured, use, tmp_path
         oauth = {"SASL_MECHANISM": "OAUTHBEARER", "OAUTH_TOKEN_URL": url, "OAUTH_SCOPE": "kafka"}
         use(secured.env("root", **oauth))
         assert await completes_a_run(secured.url)
-        assert asked == [{"grant_type": "client_credentials", "scope": "kafka"}]
+        # One token serves all of the roles' connections, and one all of the client's.
+        assert asked == [{"grant_type": "client_credentials", "scope": "kafka"}] * 2
 
         use(secured.env("stranger", **oauth))
         with pytest.raises(ToolbusError, match=r"gave no token \(HTTP 401\)"):

@@ -15,7 +15,7 @@ from toolbus.bus.kafka import admin
 from toolbus.bus.sqlite import store
 from toolbus.cli import app
 from toolbus.client import messages
-from toolbus.core import backoff, closing, delegation, draft, runs, steps, timers, turns
+from toolbus.core import backoff, closing, delegation, runs, size, steps, timers, turns
 from toolbus.evaluation import cases
 from toolbus.gateway import mirror, protection
 from toolbus.gateway.routes import common
@@ -24,7 +24,7 @@ from toolbus.services import dead_letters, deltas, endings
 from toolbus.toolkits.code import sandbox, sealing
 from toolbus.toolkits.http import endpoint
 from toolbus.toolkits.mcp import connection
-from toolbus.tools import guarding, results, schema, secrets
+from toolbus.tools import effort, guarding, results, schema, secrets
 from toolbus.tools.options import Settings
 from toolbus.wire import attachments, events, text, topics
 from toolbus.wire.agents import RunLimits
@@ -34,7 +34,7 @@ LIMITS = {
     "Input of a run": messages.MAX_INPUT_BYTES,
     "Context of a run": messages.MAX_CONTEXT_BYTES,
     "Conversation name or idempotency key": messages.MAX_NAME_CHARS,
-    "Conversation, with its queued runs": draft.MAX_CONVERSATION_BYTES,
+    "Conversation, with its open runs, as it is stored": size.MAX_CONVERSATION_BYTES,
     "Runs queued in a conversation": runs.MAX_QUEUED_RUNS,
     "Finished runs that a conversation remembers": runs.REMEMBERED_RUNS,
     "Agent, with its instructions": agent.MAX_AGENT_BYTES,
@@ -61,7 +61,10 @@ LIMITS = {
     "Corrections of a structured answer": turns.MAX_CORRECTIONS,
     "`summary` of a call": closing.SUMMARY_CHARS,
     "`error` of a call": closing.ERROR_CHARS,
-    "Workers lost during one turn or repeatable call": backoff.MAX_LAPSES,
+    "One model call": turns.MAX_MODEL_SECONDS,
+    "Wait of an ended run for its sub-agents' last usage": runs.USAGE_WAIT,
+    "Processor time to check a call's arguments": effort.MAX_CHECK_SECONDS,
+    "Workers lost during one turn or call": backoff.MAX_LAPSES,
     "Silence of a worker that holds work": timers.FIRST_LEASE_WAIT + timers.SECOND_LEASE_WAIT,
     "Back-off between retries, before jitter": backoff.LONGEST_DELAY,
     "Body of a request to the gateway": protection.MAX_BODY_BYTES,

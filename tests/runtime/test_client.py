@@ -2,13 +2,28 @@
 
 import asyncio
 from contextlib import aclosing
+from functools import partial
 
 import pytest
 
 from tests.support.processes import new_namespace
-from tests.support.waiting import next_event
-from toolbus import Agent, BusUnavailable, Client, ConfigError, Limits, NotFound, Runtime, tool
+from tests.support.records import read_topic, until_expired
+from tests.support.runtime import report
+from tests.support.vendors import Say
+from tests.support.waiting import eventually, next_event
+from toolbus import (
+    Agent,
+    BusUnavailable,
+    Client,
+    ConfigError,
+    Context,
+    Limits,
+    NotFound,
+    Runtime,
+    tool,
+)
 from toolbus.client import history
+from toolbus.index import load_index
 from toolbus.testing import ScriptedModel, call
 
 
@@ -215,3 +230,99 @@ async def test_a_script_that_runs_out_fails_the_run_and_says_so(runtime):
 def test_a_bad_definition_is_refused_at_once(build, message):
     with pytest.raises(ConfigError, match=message):
         build()
+
+
+@pytest.mark.parametrize("ending", ["deleted", "expired"])
+async def test_an_id_whose_conversation_is_gone_starts_a_run_of_its_own(runtime, bus_url, ending):
+    keys = []
+
+    @tool(idempotent=True)
+    def pay(who: str, context: Context) -> str:
+        keys.append(context.call_id)
+        return who
+
+    model = ScriptedModel(lambda seen: report(seen) if seen.turn else call("pay", who=seen.input))
+    limits = Limits(conversation_idle=0.01 if ending == "expired" else 3600)
+    async with runtime(model, pay, bus=bus_url, limits=limits) as client:
+        first = await client.submit("agent", "Ada", id="monthly")
+        await first.result()
+        await (client.delete if ending == "deleted" else partial(until_expired, client))(
+            first.conversation
+        )
+        second = await client.submit("agent", "Bo", id="monthly")
+        await first.cancel()
+
+        assert [(await each.result()).output for each in (first, second)] == ["ok: Ada", "ok: Bo"]
+        assert (await client.get(second.id)).output == "ok: Bo"
+        assert (await load_index(client._bus)).view(second.id).final.output == "ok: Bo"
+        async with aclosing(client.events(group="audit")) as feed:
+            ends = (event.result.output async for event in feed if event.type == "run_finished")
+            assert [await anext(ends), await anext(ends)] == ["ok: Ada", "ok: Bo"]
+    assert len(set(keys)) == 2
+
+
+async def test_a_used_id_with_other_input_is_warned_of_even_if_nobody_waits(runtime, caplog):
+    async with runtime(ScriptedModel("Hi.")) as client:
+        for _ in range(2):
+            await client.run("agent", "One.", id="key")
+        assert "already used" not in caplog.text
+
+        await client.submit("agent", "Two.", id="key")
+
+        await eventually(lambda: "already used" in caplog.text)
+
+
+async def test_no_caller_can_take_or_reach_what_is_derived_for_a_tenant(runtime):
+    acme, other = {"tenant": "acme"}, {"tenant": "other"}
+    async with runtime(ScriptedModel(lambda seen: "+".join(seen.inputs))) as client:
+        name = (await client.run("agent", "Probe.", id="invoice", context=acme)).conversation
+        await client.delete(name)
+        await client.run("agent", "Squatter.", conversation=name, context=other)
+
+        owner = await client.run("agent", "Owner.", id="invoice", context=acme)
+        forged = await client.run("agent", "Forger.", id='["acme", "invoice"]')
+        later = await client.run("agent", "Later.", conversation=name, context=acme)
+
+    assert (owner.conversation, owner.output, later.output) == (name, "Owner.", "Owner.+Later.")
+    assert forged.output == "Forger."
+
+
+@pytest.mark.parametrize("at_once", [1, 400])
+@pytest.mark.parametrize("kept_bytes", [history.MAX_KEPT_BYTES, 800_000])
+async def test_a_batch_that_is_submitted_again_reads_the_events_about_once(
+    runtime, monkeypatch, at_once, kept_bytes
+):
+    monkeypatch.setattr(history, "MAX_KEPT_BYTES", kept_bytes)
+    reads, read_spans = [], history.read_spans
+
+    async def counted(bus, spans, take):
+        reads.extend(span.end - span.start for span in spans.values() if span.end > span.start)
+        await read_spans(bus, spans, take)
+
+    async def one_pass(size):
+        runs = [partial(client.run, "agent", f"{n} " * 300, id=str(n)) for n in range(800)]
+        groups = (runs[n : n + size] for n in range(0, len(runs), size))
+        return [each for group in groups for each in await asyncio.gather(*(f() for f in group))]
+
+    async with runtime(ScriptedModel(lambda seen: seen.input[:4]), tools=[]) as client:
+        first = await one_pass(400)
+        stored = len(await read_topic(client._bus, "events"))
+        monkeypatch.setattr(history, "read_spans", counted)
+
+        assert await one_pass(at_once) == first
+
+    assert len(reads) < 40 and sum(reads) < 5 * stored
+
+
+async def test_a_sub_agents_usage_shows_while_its_caller_runs(anthropic):
+    pay = tool(lambda: "paid", name="pay", effect="irreversible")
+    anthropic.respond = lambda seen: Say(calls=[("pay", {})])
+    payer = Agent("payer", model=anthropic.model, tools=[pay])
+    lead = Agent("lead", model=ScriptedModel(call("payer", input="Go.")), tools=[payer])
+    async with Runtime([lead]) as client:
+        handle = await client.submit("lead", "Go.")
+        used = await next_event(handle, "call_usage")
+
+        assert (used.seq, used.number) == (0, 1) and used.usage.input_tokens
+        assert (await client.get(handle.id)).usage == used.usage
+        assert (await load_index(client._bus)).view(handle.id).usage == used.usage

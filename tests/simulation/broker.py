@@ -1,15 +1,15 @@
 """A broker whose network delays, repeats and reorders, and whose groups behave as Kafka's do."""
 
 import asyncio
-import time
 from collections import defaultdict
 from dataclasses import dataclass
 
 from tests.simulation.loop import Process
-from toolbus.bus import Delivery, Partition, Span, Unsendable
+from toolbus.bus import Delivery, Partition, Span, TooLarge, Unsendable
 from toolbus.bus.base import size_problem
 from toolbus.bus.reading import Progress
 
+EPOCH = 1_800_000_000.0
 SESSION_SECONDS = 8.0
 
 
@@ -32,6 +32,8 @@ class Broker:
         self.groups = defaultdict(lambda: Group(self))
         self.consumers = defaultdict(dict)
         self.on_append = lambda record: None
+        self.largest_record = {}
+        """By topic, for one whose limit has been set lower than usual."""
         self._down = {}
 
     def records(self, topic):
@@ -59,6 +61,18 @@ class Broker:
         """What waits for a topic that is down was still in its producer's memory."""
         self._down[topic] = [each for each in self._down[topic] if not each[0].process.halted]
 
+    def back_up(self):
+        logs = {partition: list(log) for partition, log in self.logs.items()}
+        return logs, {group: dict(offsets) for group, offsets in self.commits.items()}
+
+    def roll_back(self, backup):
+        """Come back with an older disk. Consumers keep their positions, as Kafka's do."""
+        logs, commits = backup
+        self.logs.update({partition: list(log) for partition, log in logs.items()})
+        self.commits = defaultdict(dict, {group: dict(each) for group, each in commits.items()})
+        for consumer in dict.fromkeys(each for some in self.consumers.values() for each in some):
+            consumer.process.soon(consumer.reconnect)
+
     def is_down(self, topic):
         return topic in self._down
 
@@ -77,7 +91,7 @@ class Broker:
 
     def append(self, partition, key, value):
         log = self.logs[partition]
-        log.append(Delivery(partition, len(log), key, value, time.time()))
+        log.append(Delivery(partition, len(log), key, value, EPOCH + self.loop.now))
         self.on_append(log[-1])
         self._wake(partition.topic)
 
@@ -115,12 +129,21 @@ class SimulatedBus:
         logs, starts = self.broker.logs, self.broker.starts
         return {each: Span(starts[each], len(logs[each])) for each in logs if each.topic == topic}
 
+    async def ends(self, partitions):
+        await asyncio.sleep(0.001)
+        return {each: len(self.broker.logs.get(each, ())) for each in partitions}
+
+    def problem(self):
+        return None
+
     async def committed(self, group):
         return dict(self.broker.commits[group])
 
     def send(self, partition, key, value):
         ack = self.process.loop.create_future()
         problem = size_problem(key, value)
+        if len(value or b"") > self.broker.largest_record.get(partition.topic, float("inf")):
+            problem = TooLarge("the topic takes only smaller records")
         if problem or partition not in self.broker.logs:
             ack.set_exception(problem or Unsendable("no such partition"))
             return ack
@@ -175,9 +198,14 @@ class Consumer:
             self.wake.clear()
             await self.poll()
 
+    def reconnect(self):
+        self.wake.set()
+
     def fetch(self, partition, position):
         if self.broker.is_down(partition.topic):
             return []
+        if position > len(self.broker.logs[partition]):
+            position = 0
         waiting = self.broker.logs[partition][max(position, self.broker.starts[partition]) :]
         if len(waiting) > 1 and self.broker.random.random() < 0.3:
             self.wake.set()
@@ -224,6 +252,11 @@ class Subscription(Consumer):
             if records := self.fetch(partition, self.positions[partition]):
                 self.positions[partition] = records[-1].offset + 1
                 self._member.deliver(records)
+
+    def reconnect(self):
+        if self.positions is not None:
+            self._member.reconnected()
+        self.wake.set()
 
     async def revoke(self):
         async with self._revoking:

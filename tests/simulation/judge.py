@@ -1,30 +1,51 @@
 """Checks the promises against what the tools, the model and the client saw, and the logs."""
 
+import json
 from collections import Counter, defaultdict
 from itertools import pairwise
 
+from tests.simulation.shop import BULK
+from toolbus.core import size
+from toolbus.core.advice import DID_NOT_FIT
+from toolbus.core.draft import Place
 from toolbus.core.fold import step
-from toolbus.core.snapshots import CHECKPOINT, Snapshot, SnapshotIndex
-from toolbus.wire.base import Decoder, encode
-from toolbus.wire.events import EventBatch
-from toolbus.wire.ids import conversation_key
-from toolbus.wire.inbox import INBOX_SHAPE
-from toolbus.wire.transcript import Bundle, Reply
+from toolbus.core.snapshots import CHECKPOINT, SnapshotIndex, encode_snapshot
+from toolbus.wire.events import position_of, read_events
+from toolbus.wire.ids import conversation_key, run_of
+from toolbus.wire.inbox import read_inbox
+from toolbus.wire.transcript import Bundle, Reply, UserMessage
 
-read_inbox, read_events = Decoder(INBOX_SHAPE), Decoder(EventBatch)
+REFUSALS = ("wrong_tenant", "conversation_too_large", "not_resumable")
 
 
-def judge(world, results, cancelled=(), approved=()):
+def judge(world, results, excuses=None, approved=(), is_cramped=False):
+    """`excuses` has, by run id, the reasons for which the users have made a run end early.
+
+    In a world that `is_cramped`, any conversation may reach its size limit.
+    """
     assert not world.broker.records("dead-letters")
-    one_answer_and_one_bundle(world, results)
-    no_run_lost(results, cancelled)
-    at_most_once(world, results, approved)
-    events_tell_one_story(world, results)
+    stories = events_tell_one_story(world, results)
+    reports = {
+        event.report.id: event.report
+        for story in stories
+        for event in story
+        if event.type == "call_finished"
+    }
+    one_answer_and_one_bundle(world, reports)
+    no_run_lost(world, stories, results, excuses or {}, is_cramped)
+    at_most_once(world, reports, approved)
+    only_accepted_calls_run(world, stories)
+    tenants_stay_apart(world)
+    usage_adds_up(world, stories)
     snapshots_match_the_log(world)
 
 
-def one_answer_and_one_bundle(world, results):
-    reported = {call.id: call.status for result in results for call in result.calls}
+def accepted_results(world):
+    """Of every run that was accepted and has ended, those of sub-agents too."""
+    return [story[-1].result for story in events_tell_one_story(world, []) if _has_ended(story)]
+
+
+def one_answer_and_one_bundle(world, reports):
     told = {}
     for prompt in world.evidence.prompts:
         for entry, following in pairwise([*prompt.transcript, None]):
@@ -33,52 +54,111 @@ def one_answer_and_one_bundle(world, results):
             assert [call.name for call in asked] == [each.tool for each in answers], "a bad bundle"
             for call, answer in zip(asked, answers, strict=True):
                 assert told.setdefault(answer.call, answer) == answer, "two answers to one call"
-                assert reported[answer.call] == answer.status
-                assert answer.status != "ok" or answer.content == call.arguments["token"]
+                assert reports[answer.call].status == answer.status
+                right = call.arguments.get("token", "Done.")
+                assert answer.status != "ok" or answer.content in (right, right + BULK, DID_NOT_FIT)
 
 
-def no_run_lost(results, cancelled):
+def no_run_lost(world, stories, results, excuses, is_cramped):
+    ended = {story[0].run: story[-1].result for story in stories if _has_ended(story)}
+    anywhere = {"conversation_too_large"} if is_cramped else set()
     for result in results:
-        if result.id in cancelled and result.status == "cancelled":
+        if result.reason not in excuses.get(result.id, set()) | anywhere:
+            _check_completed(result, is_cramped)
+    for story in (story for story in stories if story[0].parent):
+        # A network that reorders can bring a sub-agent its cancel before its task.
+        assert _has_ended(story) or world.weather.reorder, f"{story[0].run} never ended"
+    for caller in ended.values():
+        for call in caller.calls:
+            if call.child_run and call.status == "ok":
+                _check_completed(ended[call.child_run], is_cramped)
+
+
+def _check_completed(result, is_cramped):
+    assert result.status == "completed", result
+    for call in result.calls:
+        if call.tool in ("relay", "helper"):
+            assert call.status in ({"ok", "error"} if is_cramped else {"ok"}), call
             continue
-        assert result.status == "completed", result
-        for call in result.calls:
-            # A call that was dropped would end as a timeout.
-            allowed = {"ok": {"ok"}, "refuse": {"error"}, "crash": set()}[call.arguments["then"]]
-            allowed |= {"unknown"} if call.tool != "look" else set()
-            allowed |= {"denied"} if call.tool == "wire" else set()
-            allowed |= (
-                {"error"} if (call.tool, call.arguments["then"]) == ("look", "crash") else set()
-            )
-            assert call.status in allowed, call
+        # A call that was dropped would end as a timeout.
+        then = call.arguments["then"]
+        allowed = {"ok": {"ok"}, "bulk": {"ok"}, "refuse": {"error"}, "crash": set()}[then]
+        allowed |= {"unknown"} if call.tool != "look" else set()
+        allowed |= {"denied"} if call.tool == "wire" else set()
+        allowed |= {"error"} if (call.tool, then) == ("look", "crash") else set()
+        assert call.status in allowed, call
 
 
-def at_most_once(world, results, approved):
-    reports = {call.id: call for result in results for call in result.calls}
+def at_most_once(world, reports, approved):
     done = Counter(call for _, _, call in world.evidence.effects)
     once = Counter(token for tool, token, _ in world.evidence.effects if tool != "upsert")
     assert max(once.values(), default=0) <= 1, f"a write was done twice: {once}"
+    for id, tokens in world.evidence.tokens_by_call.items():
+        assert len(tokens) == 1, f"different calls had the id {id}"
     for id in done:
         assert reports[id].status in ("ok", "unknown"), f"it happened: {reports[id]}"
         assert reports[id].tool != "wire" or id in approved, f"nobody approved {reports[id]}"
     for report in reports.values():
-        if report.status == "ok" and report.tool != "look":
+        if report.status == "ok" and report.effect != "read" and report.tool != "helper":
             assert done[report.id], f"it never happened: {report}"
 
 
+def only_accepted_calls_run(world, stories):
+    """Only a cancel can still overtake a read whose turn is on its way to the fold."""
+    requested = {e.call for story in stories for e in story if e.type == "call_requested"}
+    cancelled = {s[0].run for s in stories if _has_ended(s) and s[-1].result.status == "cancelled"}
+    for id in world.evidence.tokens_by_call.keys() - requested:
+        assert run_of(id) in cancelled, f"{id} ran, though its turn was rejected"
+
+
+def tenants_stay_apart(world):
+    for prompt in world.evidence.prompts:
+        said = (
+            json.loads(each.text) for each in prompt.transcript if isinstance(each, UserMessage)
+        )
+        assert len({plan.get("tenant") for plan in said}) == 1, "two tenants share a history"
+
+
+def usage_adds_up(world, stories):
+    used = {story[0].run: story[-1].result.usage for story in stories if _has_ended(story)}
+    for story in filter(_has_ended, stories):
+        result = story[-1].result
+        if result.status == "completed" and not world.weather.reorder:
+            below = sum(used[c.child_run].input_tokens for c in result.calls if c.child_run)
+            assert result.usage.input_tokens == result.turns + below
+
+
+def _has_ended(story):
+    return story[-1].type == "run_finished"
+
+
 def events_tell_one_story(world, results):
-    """Every owner of a partition, a frozen former one too, must say the same under each number."""
-    stories = defaultdict(dict)
-    for record in world.broker.records("events"):
-        for event in read_events(record.value).events:
-            if event.seq:
-                assert stories[event.run].setdefault(event.seq, event) == event
-    for result in results:
-        story = stories[result.id]
-        assert sorted(story) == list(range(1, len(story) + 1)), "a gap in a run's events"
-        assert story[len(story)].result == result
-        finished = [e.report.id for e in story.values() if e.type == "call_finished"]
-        assert sorted(finished) == sorted(call.id for call in result.calls)
+    """Every owner of a partition, a frozen former one too, must say the same under each number.
+
+    Returns the events of each run that was accepted.
+    """
+    events = [e for r in world.broker.records("events") for e in read_events(r.value)]
+    refusals = [e for e in events if e.type == "run_finished" and e.seq == 2 and _is_refusal(e)]
+    # A refusal leaves no trace in the state, so it is told anew when the bus repeats its message.
+    refused = {(event.run, event.stamp, event.at) for event in refusals}
+    told = defaultdict(dict)
+    for event in events:
+        if position_of(event) and (event.run, event.stamp, event.at) not in refused:
+            assert told[event.run, event.stamp].setdefault(position_of(event), event) == event
+    stories = [[story[position] for position in sorted(story)] for story in told.values()]
+    for story in stories:
+        numbers = [event.seq for event in story if event.seq]
+        assert numbers == list(range(1, len(numbers) + 1)), "a gap in a run's events"
+        if _has_ended(story):
+            finished = [event.report.id for event in story if event.type == "call_finished"]
+            assert sorted(finished) == sorted(call.id for call in story[-1].result.calls)
+    ends = [event.result for event in (*refusals, *(s[-1] for s in stories if _has_ended(s)))]
+    assert all(result in ends for result in results), "a caller got a result that nobody gave"
+    return stories
+
+
+def _is_refusal(finished):
+    return finished.result.reason in REFUSALS and not finished.result.turns
 
 
 def snapshots_match_the_log(world):
@@ -86,26 +166,33 @@ def snapshots_match_the_log(world):
     for partition, log in world.broker.logs.items():
         if partition.topic != "inbox":
             continue
-        states, history = {}, defaultdict(dict)
+        states, history, legacy = {}, defaultdict(dict), True
         for delivery in log:
             record = read_inbox(delivery.value)
+            if record.kind == "takeover":
+                legacy = False
+                continue
             key = conversation_key(record.id)
             before = states.get(key)
-            states[key], _ = step(before, record, delivery.at, partition.number)
+            place = Place(partition.number, delivery.offset, delivery.at, legacy)
+            states[key], _ = step(before, record, place)
             if states[key] is not before:
                 history[key][delivery.offset] = states[key]
         index = SnapshotIndex()
         for written in world.broker.logs[partition._replace(topic="snapshots")]:
             name, _, offset = written.key.partition("@")
             if written.value and name != CHECKPOINT:
-                assert written.value == encode(Snapshot(state=history[name][int(offset)]))
+                assert written.value == encode_snapshot(history[name][int(offset)])
+                assert len(written.value) <= size.MAX_CONVERSATION_BYTES + size.MARGIN_BYTES
             index.add(written.key, written.value, written.at)
             _check_restorable(index.latest(), history)
 
 
 def _check_restorable(latest, history):
-    checkpoint = latest[CHECKPOINT].offset if CHECKPOINT in latest else 0
+    checkpoint = latest[CHECKPOINT].position if CHECKPOINT in latest else 0
     for key, versions in history.items():
         needed = max((offset for offset in versions if offset < checkpoint), default=None)
         if needed is not None and (key in latest or versions[needed] is not None):
-            assert key in latest and latest[key].offset >= needed, "a checkpoint passed a snapshot"
+            assert key in latest and latest[key].position >= needed, (
+                "a checkpoint passed a snapshot"
+            )

@@ -17,6 +17,7 @@ class Process:
         self.loop, self.name = loop, name
         self.ready = deque()
         self.halted = False
+        self.clock_error = 0.0
         self.context = contextvars.Context()
         self.context.run(_PROCESS.set, self)
 
@@ -37,6 +38,12 @@ class Process:
         self.halted = False
         if self.ready:
             self.loop.runnable[self] = None
+
+
+def clock_error():
+    """By how many seconds the clock of the running process's machine is wrong."""
+    process = _PROCESS.get(None)
+    return process.clock_error if process else 0.0
 
 
 class VirtualLoop(asyncio.AbstractEventLoop):

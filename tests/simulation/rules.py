@@ -27,6 +27,8 @@ class Rule(NamedTuple):
 EXECUTOR, WORKER = "services/tool_call.py", "services/model_worker.py"
 HOLDS, LOOP = "services/holds.py", "services/work_loop.py"
 OWNER, STORE = "services/aggregator/owner.py", "services/aggregator/checkpoints.py"
+FOLDING, ALARMS = "services/aggregator/folding.py", "services/aggregator/alarms.py"
+EVERYWHERE = "**/*.py"
 CALLS, CLAIMS, FOLD = "core/calls.py", "core/approvals.py", "core/fold.py"
 
 # fmt: off
@@ -41,7 +43,7 @@ RULES = [
          'self.effect != "read" or self.approval', 'self.effect != "read"',
          "test_model_calls_writes_and_gated_calls_are_claimed_and_reads_just_run"),
     Rule("Reads just run", EXECUTOR,
-         "if call.claim or policy.needs_claim:", "if True:",
+         "= call.claim or policy.needs_claim", "= True",
          "test_model_calls_writes_and_gated_calls_are_claimed_and_reads_just_run"),
     Rule("A worker claims when the catalog says so", EXECUTOR,
          "call.claim or policy", "policy",
@@ -128,7 +130,7 @@ RULES = [
          "        self.silent = False\n", "",
          "test_a_lapse_takes_two_timers_with_no_renewal_between"),
     Rule("A turn is acknowledged before its calls go", WORKER,
-         "await hold.report(\n            Turn,", "hold.report(\n            Turn,",
+         "await hold.post(turn)", "hold.post(turn)",
          "test_a_turn_is_in_the_inbox_before_its_calls_are_published"),
     Rule("An offset waits until the inbox knows", LOOP,
          "            await self._handle(job, ticket)\n",
@@ -162,14 +164,14 @@ RULES = [
          "calls.on_queue_timeout(draft, work)", "calls.send_again(draft, work)",
          "test_queued_work_is_never_retried"),
     Rule("An attempt's clock starts when it starts", CALLS,
-         'call.enter("queued", draft.now + policy_of(call).queue_timeout)',
-         'call.enter("queued", draft.now + policy_of(call).timeout)',
+         "draft.after(policy_of(call).queue_timeout)", "draft.after(policy_of(call).timeout)",
          "test_a_long_wait_in_the_queue_is_neither_retried_nor_timed_out"),
     Rule("Commands are acknowledged before snapshots", OWNER,
          "await self._outbox.flush()", "pass",
          "test_no_snapshot_is_written_until_its_commands_are_acknowledged"),
     Rule("Snapshots are acknowledged before the offset", STORE,
-         "await _all(self._send(key, at, values", "list(self._send(key, at, values",
+         "                await ack\n            except",
+         "                pass\n            except",
          "test_snapshots_come_first_then_the_offset_then_tombstones_for_lower_keys"),
     Rule("Tombstones follow their successor", STORE,
          "await self._send(CHECKPOINT", "self._send(CHECKPOINT",
@@ -184,11 +186,12 @@ RULES = [
          '"min.compaction.lag.ms": str(HOUR * 1000)', '"min.compaction.lag.ms": "0"',
          "test_compaction_lags_far_behind_the_longest_restore"),
     Rule("A restore uses a checkpoint whose snapshots it read", OWNER,
-         "self._offset = self._checkpoints.offset",
-         'self._offset = (await self._bus.committed("aggregator")).get(self._partition, 0)',
+         "        await shared.losses.sync()\n",
+         "        await shared.losses.sync()\n        self._folding.skip_to("
+         '(await self._bus.committed("aggregator")).get(self._partition, 0))\n',
          "test_a_restore_takes_its_offset_from_the_snapshots_it_read_and_not_from_the_group"),
-    Rule("A restore skips what a snapshot covers", STORE,
-         "return offset <= self._stored_at.get(conversation, -1)", "return False",
+    Rule("A restore skips what a snapshot covers", FOLDING,
+         "if self._checkpoints.covers(key, position):", "if False:",
          "test_a_snapshot_ahead_of_the_checkpoint_is_not_folded_into_again"),
     Rule("A restore sends the tail's commands again", OWNER,
          "        self._outbox.send(commands)\n",
@@ -196,13 +199,13 @@ RULES = [
          "            self._outbox.send(commands)\n",
          "test_no_snapshot_is_written_until_its_commands_are_acknowledged"),
     Rule("Readers drop repeats by number", "client/feed.py",
-         "if self._is_new(event):", "if True:",
+         "if self._is_new(event) and", "if",
          "test_the_tail_is_sent_again_and_readers_drop_the_repeats"),
-    Rule("A restore arms every timer", OWNER,
-         "for key in restored:", "for key in ():",
+    Rule("A restore arms every timer", ALARMS,
+         "for key in self._conversations:", "for key in ():",
          "test_a_restore_arms_every_timer"),
     Rule("Kept state resumes from its own offset", OWNER,
-         "            self._subscription.seek(self._partition, self._offset)\n", "",
+         "self._subscription.seek(self._partition, self._folding.offset - overlap)", "pass",
          "test_state_kept_through_a_rebalance_resumes_from_its_own_offset"),
     Rule("A conversation never expires during a run", "core/timers.py",
          "    if run.parked_since is None:",
@@ -213,20 +216,61 @@ RULES = [
          "KEEP_EMPTY_SNAPSHOTS = DAY", "KEEP_EMPTY_SNAPSHOTS = 0",
          "test_an_expired_conversation_is_not_revived_by_an_old_snapshot"),
     Rule("Retention past the checkpoint pauses the partition", OWNER,
-         "if start > self._offset:", "if False:",
+         "if start <= offset:", "if True:",
          "test_a_partition_whose_records_are_gone_waits_for_an_operator"),
     Rule("A newer version pauses the aggregator", OWNER,
-         "        except NewerFormat:\n            raise\n", "",
+         "            self._halt(str(error))\n",
+         "            self._folding.pass_record(delivery)\n",
          "test_what_a_restore_or_the_fold_cannot_read_yet_pauses_the_partition"),
     Rule("A newer version pauses a worker", "wire/base.py",
          "if version > FORMAT_VERSION:", "if False:",
          "test_a_record_of_a_newer_format_pauses_its_partition_and_rubbish_does_not"),
     Rule("A command that can never be sent becomes a failure", "services/aggregator/outbox.py",
-         "if work:", "if False:",
+         "if if_refused:", "if False:",
          "test_a_command_that_can_never_be_sent_fails_its_run_and_no_other"),
-    Rule("A conversation's size is capped", "core/draft.py",
-         "<= MAX_CONVERSATION_BYTES", "<= 10**12",
+    Rule("A conversation's size is capped", FOLD,
+         "if growth <= 0 or excess <= 0 or place.legacy:", "if True:",
          "test_a_conversation_is_stopped_before_any_record_about_it_is_too_large"),
+    Rule("A snapshot that is refused ends its conversation alone", OWNER,
+         "await self._shared.deployment.post(abort)", "pass",
+         "test_a_record_that_a_topic_finds_too_large_ends_its_conversation_alone"),
+    Rule("A run's stamp is in the ids of its calls", "wire/ids.py",
+         '-{stamp}-{turn}" if stamp else', '-{turn}" if stamp else',
+         "test_a_run_id_that_comes_again_has_calls_with_new_ids"),
+    Rule("What version 1 may have folded keeps its ids", "core/runs.py",
+         "0 if draft.place.legacy else message.stamp", "message.stamp",
+         "test_records_that_version_1_may_have_folded_keep_their_ids"),
+    Rule("A refused message changes nothing", "core/runs.py",
+         "        report_end(draft, run, refusal)\n        draft.refused = not is_taken\n",
+         "        _conclude(draft, run, refusal)\n",
+         "test_a_refused_message_changes_nothing"),
+    Rule("A redelivered call is asked about first", HOLDS,
+         "if self._ticket.may_be_repeat or job.workers_lost:", "if False:",
+         "test_a_call_that_kills_its_executor_is_given_up_and_its_neighbours_are_not"),
+    Rule("Only one suspect runs at a time", LOOP,
+         "if lane.suspects and not self._suspect else", "if lane.suspects else",
+         "test_a_call_that_kills_its_executor_is_given_up_and_its_neighbours_are_not"),
+    Rule("Any granted attempt of an idempotent write may succeed", CALLS,
+         'if outcome == "ok" and report.nonce in call.granted and', "if False and",
+         "test_any_granted_attempt_of_an_idempotent_write_may_succeed"),
+    Rule("Leases are renewed from a thread of their own", "cli/serving.py",
+         "on_own_thread(service) if runs_app else service()", "service()",
+         "test_a_tool_that_blocks_for_longer_than_a_lease_harms_no_call"),
+    Rule("The last record is checked after a reconnection", FOLDING,
+         "return is_last and", "return False and",
+         "test_a_running_aggregator_notices_a_rollback_and_keeps_what_it_remembers"),
+    Rule("After a loss, an open write may have run", "core/aborts.py",
+         "call.in_doubt = bool(", "_ = bool(",
+         "test_a_declared_loss_fails_every_open_run_once"),
+    Rule("Timers go by the bus's clock", ALARMS,
+         "wake.at - (self.now or 0)", "wake.at - __import__('time').time()",
+         "test_a_wrong_clock_neither_hurries_nor_delays_anything"),
+    Rule("A worker publishes only the calls of a turn that will be accepted", WORKER,
+         "if hold.may_have_lapsed or not _is_small(turn):", "if False:",
+         "test_no_read_runs_for_the_turn_of_a_worker_that_had_been_given_up"),
+    Rule("A stored field keeps its name", EVERYWHERE,
+         "doubted", "uncertain",
+         "test_a_rolling_upgrade_under_load_loses_no_run_and_repeats_no_write"),
 ]
 # fmt: on
 
@@ -243,10 +287,9 @@ def file_of(test):
 def is_missed(rule):
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(SOURCE, Path(scratch, "toolbus"))
-        (copy / rule.file).write_text(
-            (SOURCE / rule.file).read_text().replace(rule.code, rule.without)
-        )
-        compile((copy / rule.file).read_text(), rule.file, "exec")
+        for file in copy.glob(rule.file):
+            file.write_text(changed := file.read_text().replace(rule.code, rule.without))
+            compile(changed, file.name, "exec")
         pytest = [sys.executable, "-m", "pytest", "-xq", f"{file_of(rule.test)}::{rule.test}"]
         ran = subprocess.run(
             pytest, cwd=ROOT, env=os.environ | {"PYTHONPATH": scratch}, capture_output=True

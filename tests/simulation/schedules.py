@@ -4,69 +4,18 @@ import asyncio
 import itertools
 import random
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext
+from unittest.mock import patch
 
 from tests.simulation.broker import Weather
-from tests.simulation.judge import judge
+from tests.simulation.judge import accepted_results
 from tests.simulation.shop import overloaded, request, step
+from tests.simulation.users import TENANTS, Users
 from tests.simulation.world import ROLES, simulate
-from toolbus import BusUnavailable, NotFound
 from toolbus.core.snapshots import CHECKPOINT, SnapshotIndex
 from toolbus.wire.base import DAY, HOUR
 
 FAULT_SECONDS = 25
-
-
-class Users:
-    """Submit runs, answer their approvals, and now and then cancel one."""
-
-    def __init__(self, world, client):
-        self._world, self._client, self._random = world, client, world.random
-        self._tokens = (f"t{number}" for number in itertools.count())
-        self.results, self.cancelled, self.approved = [], set(), set()
-
-    def plan(self):
-        pick = self._random.choice
-
-        def call():
-            tool = pick(("look", "look", "charge", "charge", "upsert", "wire"))
-            then = pick(("ok",) * 6 + ("refuse", "crash"))
-            return step(tool, next(self._tokens), pick((0, 0, 0.2, 2, 7)), then)
-
-        turns = [[call() for _ in range(pick((1, 2, 3)))] for _ in range(pick((1, 1, 2)))]
-        return request(*turns, think=pick((0, 0.3, 2.5)))
-
-    async def run(self, text, conversation, *, after=0.0, cancel_after=None, approves=None):
-        await asyncio.sleep(after)
-        key = next(self._tokens)
-        handle = await _insist(
-            self._client.submit, "agent", text, conversation=conversation, id=key
-        )
-        if cancel_after is not None:
-            self.cancelled.add(handle.id)
-            await asyncio.sleep(cancel_after)
-            await _insist(handle.cancel)
-        async with asyncio.timeout(3 * HOUR):
-            await _insist(self._answer_approvals, handle, approves)
-        self.results.append(await handle.result())
-
-    async def _answer_approvals(self, handle, approves):
-        async for event in handle.events():
-            if event.type == "approval_requested":
-                approve = approves or self._random.random() < 0.7
-                if approve:
-                    self.approved.add(event.call)
-                with suppress(NotFound):
-                    await self._client.decide(event.call, approve)
-
-    def judge(self):
-        judge(self._world, self.results, self.cancelled, self.approved)
-
-
-async def _insist(action, *arguments, **options):
-    while True:
-        with suppress(BusUnavailable):
-            return await action(*arguments, **options)
 
 
 class Faults:
@@ -137,58 +86,81 @@ def random_schedule(seed):
     gentle = seed % 5 == 0
     chances = [dice.choice((0, 0.02, 0.1)) for _ in range(3)]
     weather = Weather(duplicate=chances[0]) if gentle else Weather(*chances)
+    is_cramped, has_wrong_clocks = dice.random() < 0.25, dice.random() < 0.25
 
     async def story(world):
-        chance, pick = world.random.random, world.random.choice
+        pick = world.random.choice
+        if has_wrong_clocks:
+            world.clock_error = lambda role: pick((-2 * DAY, -20, 0, 20, 2 * DAY))
         roles = [role for role in ROLES for _ in range(pick((1, 2)))]
-        users = Users(world, await world.open(*roles, conversation_idle=5 * HOUR))
+        users = Users(world, await world.open(*roles, conversation_idle=5 * HOUR), is_cramped)
         faults = Faults(world)
         kinds = [faults.terminate, faults.scale_up, faults.outage]
+        habits = [users.ask] * 6 + [users.ask_beside_another_tenant, users.fail_and_retry]
+        habits += [users.expire_and_begin_again]
         if not gentle:
             kinds += [faults.provider_outage, *[faults.kill, faults.freeze] * 3]
+            habits += [users.ask_and_cancel, users.delete_and_begin_again] * 2
+        chosen = [users.ask, *(pick(habits) for _ in range(pick((1, 2, 3))))]
+
+        async def act(habit, conversation):
+            await asyncio.sleep(12 * world.random.random())
+            await habit(conversation)
+
         await asyncio.gather(
             faults.strike(kinds, pick((2, 3, 5))),
-            *(
-                users.run(
-                    users.plan(),
-                    pick("ab"),
-                    after=12 * chance(),
-                    cancel_after=8 * chance() if not gentle and chance() < 0.15 else None,
-                )
-                for _ in range(pick((2, 3, 4)))
-            ),
+            *(act(habit, pick("ab") if n else "a") for n, habit in enumerate(chosen)),
         )
         # The frozen wake and do their worst, and then a fresh aggregator must know everything.
         await asyncio.sleep(150)
         for replica in world.alive("aggregator"):
             replica.kill()
         world.start("aggregator")
-        await _check_history(world, users, users.results[0].conversation)
+        await _check_history(world, users, "a")
         if seed % 10 == 1:
             await _check_expiry(world)
         users.judge()
+        results = accepted_results(world)
         if gentle:
-            _check_nothing_was_wasted(world, users.results)
-        statuses = Counter(call.status for result in users.results for call in result.calls)
-        return faults.counts + statuses + Counter(runs=len(users.results))
+            _check_nothing_was_wasted(world, results)
+        calls = [call for result in results for call in result.calls]
+        return (
+            faults.counts
+            + Counter(habit.__name__ for habit in chosen)
+            + Counter(call.status for call in calls)
+            + Counter(call.tool for call in calls if call.tool in ("relay", "helper"))
+            + Counter(result.reason for result in users.results if result.reason)
+            + Counter(runs=len(users.results))
+        )
 
-    return simulate(story, seed, weather)
+    with _small_size_limit() if is_cramped else nullcontext():
+        return simulate(story, seed, weather)
+
+
+def _small_size_limit():
+    """A few results reach it. The margin still has room for any turn that these users ask for."""
+    limits = {"MAX_CONVERSATION_BYTES": 16_000, "MARGIN_BYTES": 40_000}
+    return patch.multiple("toolbus.core.size", MAX_GROWTH_WHEN_FULL=20_000, **limits)
 
 
 async def _check_history(world, users, conversation):
-    earlier = {c.id for r in users.results if r.conversation == conversation for c in r.calls}
-    await users.run(last := request(think=0.01), conversation)
+    last = request(think=0.01, tenant=TENANTS.get(conversation))
+    if (await users.run(last, conversation)).turns == 0:
+        return
     prompt = next(
         p for p in world.evidence.prompts if getattr(p.transcript[-1], "text", "") == last
     )
     remembered = {
         each.call for entry in prompt.transcript for each in getattr(entry, "results", ())
     }
+    runs = [result for result in accepted_results(world) if result.conversation == conversation]
+    earlier = {call.id for result in runs for call in result.calls if not call.parent}
     assert remembered == earlier, "the conversation lost part of its history"
 
 
 async def _check_expiry(world):
-    await asyncio.sleep(2 * DAY)
+    # A sub-agent's conversation lasts a day, and so does the empty snapshot that it leaves.
+    await asyncio.sleep(3 * DAY)
     for partition, log in world.broker.logs.items():
         if partition.topic == "snapshots":
             index = SnapshotIndex()
@@ -201,7 +173,11 @@ async def _check_expiry(world):
 def _check_nothing_was_wasted(world, results):
     assert len(world.evidence.prompts) == sum(result.turns for result in results)
     for call in (call for result in results for call in result.calls):
-        assert call.status != "unknown" or call.arguments["then"] == "crash", call
+        assert (
+            call.status != "unknown"
+            or call.arguments["then"] == "crash"
+            or call.reason == "run_ended"
+        ), call
 
 
 def killed_at(role, number):

@@ -5,9 +5,11 @@ import json
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from toolbus import Context, ToolError, tool
+from toolbus import Context, Step, ToolError, tool
 from toolbus.providers import Completion, ProviderError
-from toolbus.wire.transcript import ModelCall, Reply, UserMessage
+from toolbus.wire.transcript import ModelCall, Reply, Usage, UserMessage
+
+BULK = " " + "x" * 5000
 
 
 @dataclass
@@ -18,8 +20,11 @@ class Evidence:
     """(tool, token, call id) for each side effect."""
     starts: list = field(default_factory=list)
     """(token, time) for each start of a tool."""
+    tokens_by_call: dict = field(default_factory=dict)
     stopped: list = field(default_factory=list)
     prompts: list = field(default_factory=list)
+    mended: set = field(default_factory=set)
+    """The requests that were told to fail, and now need not."""
     provider_fails: object = lambda: None
 
 
@@ -27,14 +32,27 @@ def step(tool, token, seconds=0.0, then="ok"):
     return [tool, {"token": token, "seconds": seconds, "then": then}]
 
 
-def request(*turns, think=0.0):
-    """A user's message that tells the model which calls to make in each turn."""
-    return json.dumps({"turns": turns, "think": think})
+def relay(token, *calls):
+    """A call that makes other calls, by a step."""
+    return ["relay", {"token": token, "calls": calls}]
+
+
+def delegate(*turns, **options):
+    return ["helper", {"input": request(*turns, **options)}]
+
+
+def request(*turns, think=0.0, **more):
+    """A user's message that tells the model which calls to make in each turn.
+
+    With `fails`, the last turn fails until that name is in `Evidence.mended`.
+    """
+    return json.dumps({"turns": turns, "think": think, **more})
 
 
 async def _act(name, token, seconds, then, context):
     evidence = context.resources
     evidence.starts.append((token, asyncio.get_running_loop().time()))
+    evidence.tokens_by_call.setdefault(context.call_id, set()).add(token)
     try:
         await asyncio.sleep(seconds / 2)
         if then == "refuse":
@@ -47,7 +65,7 @@ async def _act(name, token, seconds, then, context):
         raise
     if then == "crash":
         raise ConnectionError(token)
-    return token
+    return token + BULK if then == "bulk" else token
 
 
 def make_tool(name, **options):
@@ -59,7 +77,13 @@ def make_tool(name, **options):
     )
 
 
+@tool(name="relay", effect="read", timeout=120, queue_timeout=900)
+async def _relay(token: str, calls: list, context: Context) -> object:
+    return token if context.resumed else Step([tuple(each) for each in calls], state=token)
+
+
 TOOLS = [
+    _relay,
     make_tool("look", effect="read"),
     make_tool("charge"),
     make_tool("upsert", idempotent=True),
@@ -83,10 +107,13 @@ class PlannedModel:
         except asyncio.CancelledError:
             self._evidence.stopped.append("model")
             raise
+        usage = Usage(input_tokens=1)
         if turn == len(plan["turns"]):
-            return Completion(Reply(model=prompt.model.name, text="Done."))
+            if plan.get("fails") and plan["fails"] not in self._evidence.mended:
+                raise ProviderError("auth", "The key has expired.")
+            return Completion(Reply(model=prompt.model.name, text="Done."), usage=usage)
         calls = [ModelCall(name=name, arguments=values) for name, values in plan["turns"][turn]]
-        return Completion(Reply(model=prompt.model.name, calls=calls))
+        return Completion(Reply(model=prompt.model.name, calls=calls), usage=usage)
 
     async def close(self):
         pass

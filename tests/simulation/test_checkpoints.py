@@ -5,7 +5,6 @@ from contextlib import aclosing
 
 import pytest
 
-from tests.simulation.judge import read_events
 from tests.simulation.shop import request, step
 from tests.simulation.world import simulated
 from tests.support.waiting import next_event
@@ -13,6 +12,7 @@ from toolbus import NotFound
 from toolbus.bus import Partition
 from toolbus.core.snapshots import SnapshotIndex
 from toolbus.wire.base import DAY, HOUR, encode
+from toolbus.wire.events import read_events
 from toolbus.wire.inbox import Cancel
 from toolbus.wire.topics import SNAPSHOTS
 
@@ -68,12 +68,12 @@ async def test_snapshots_come_first_then_the_offset_then_tombstones_for_lower_ke
         await asyncio.sleep(3)
 
     assert acknowledged_before == {
-        (f"{key}@2", True): 0,
-        ("checkpoint@3", True): 1,
-        (f"{key}@5", True): 2,
-        ("checkpoint@6", True): 3,
-        (f"{key}@2", False): 4,
-        ("checkpoint@3", False): 4,
+        (f"{key}@3", True): 0,
+        ("checkpoint@4", True): 1,
+        (f"{key}@6", True): 2,
+        ("checkpoint@7", True): 3,
+        (f"{key}@3", False): 4,
+        ("checkpoint@4", False): 4,
     }
 
 
@@ -144,9 +144,7 @@ async def test_the_tail_is_sent_again_and_readers_drop_the_repeats(world):
         while len(fed) < len(followed):
             fed.append((await anext(feed)).seq)
 
-    on_the_bus = [
-        e.seq for r in world.broker.records("events") for e in read_events(r.value).events
-    ]
+    on_the_bus = [e.seq for r in world.broker.records("events") for e in read_events(r.value)]
     assert on_the_bus.count(1) == 2
     assert followed == fed == sorted(set(on_the_bus))
 
@@ -218,8 +216,8 @@ async def test_a_partition_whose_records_are_gone_waits_for_an_operator(world):
 @pytest.mark.parametrize(
     ("partition", "value", "problem"),
     [
-        (INBOX, b'{"v": 2, "kind": "cancel"}', "Upgrade toolbus"),
-        (STORED, b'{"v": 2, "kind": "snapshot"}', "Upgrade toolbus"),
+        (INBOX, b'{"v": 3, "kind": "cancel"}', "Upgrade toolbus"),
+        (STORED, b'{"v": 3, "kind": "snapshot"}', "Upgrade toolbus"),
         (STORED, b"rubbish", "--accept-loss"),
     ],
 )

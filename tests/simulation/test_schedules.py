@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.rules import RULES, SOURCE, file_of
+from tests.simulation.rules import EVERYWHERE, RULES, SOURCE, file_of
 from tests.simulation.schedules import kill_at_every_step, random_schedule, run_seed
 from tests.simulation.world import ROLES
 
@@ -24,5 +24,6 @@ def test_a_seed_always_gives_the_same_schedule():
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.says)
 def test_each_rule_still_points_at_its_code_and_its_test(rule):
-    assert (SOURCE / rule.file).read_text().count(rule.code) == 1
+    found = sum(file.read_text().count(rule.code) for file in SOURCE.glob(rule.file))
+    assert found == 1 or (found and rule.file == EVERYWHERE)
     assert file_of(rule.test)

@@ -4,13 +4,16 @@ import asyncio
 
 import pytest
 
-from tests.simulation.judge import read_inbox
-from tests.simulation.shop import TOOLS, make_tool, overloaded, request, step
-from tests.simulation.world import simulated
+from tests.simulation.shop import TOOLS, delegate, make_tool, overloaded, request, step
+from tests.simulation.world import ROLES, simulated
 from tests.support.waiting import next_event
+from toolbus import tool
 from toolbus.bus import Partition
+from toolbus.core.backoff import MAX_LAPSES
 from toolbus.providers import ProviderError
 from toolbus.services import work_loop
+from toolbus.wire.base import DAY, KIB
+from toolbus.wire.inbox import read_inbox
 
 LOOK = Partition("tool.look", 0)
 
@@ -40,10 +43,10 @@ async def test_model_calls_writes_and_gated_calls_are_claimed_and_reads_just_run
     await world.until(lambda: not executor.problem())
     calls = [step("look", "a"), step("charge", "b"), step("upsert", "c"), step("peek", "d")]
 
-    handle = await client.submit("agent", request(calls))
+    await client.submit("agent", request(calls))
     await asyncio.sleep(5)
 
-    turn = f"{handle.id}-1"
+    (turn,) = [each.id for each in inbox(world, "turn")]
     claimed = {claim.id for claim in inbox(world, "claim")}
     assert claimed == {turn, *(f"{turn}-1-{position}" for position in (1, 2, 3))}
     assert sorted(started(world)) == ["a", "b", "c"]
@@ -262,7 +265,7 @@ async def test_a_record_of_a_newer_format_pauses_its_partition_and_rubbish_does_
     world.broker.append(LOOK, "key", b"rubbish")
     assert statuses(await client.run("agent", request([step("look", "a")]))) == ["ok"]
 
-    world.broker.append(LOOK, "key", b'{"v": 2}')
+    world.broker.append(LOOK, "key", b'{"v": 3}')
     await client.submit("agent", request([step("look", "b")]))
     await asyncio.sleep(30)
 
@@ -343,3 +346,138 @@ async def test_a_backlog_clears_after_ninety_seconds_at_80_percent_load(world, o
     assert {statuses(await handle.result())[0] for handle in handles} == {"ok"}
     assert len(started(world)) <= len(handles) + 5
     assert len(failures) <= 100, "about one probe a second"
+
+
+def tool_that_kills(world, effect, when):
+    """Returns the executor's tools, and a list with an item for each executor that was killed."""
+    kills = []
+
+    def die(*_):
+        if world.alive("executor"):
+            kills.append(world.loop.now)
+            world.one("executor").kill()
+            world.process.later(12, lambda: world.start("executor", tools=tools))
+
+    async def run(token: str, seconds: float, then: str) -> str:
+        await asyncio.sleep(seconds)
+        die()
+        await asyncio.Event().wait()
+
+    async def check(arguments):
+        die()
+
+    options = {"check": check} if when == "checked" else {}
+    tools = [*TOOLS, tool(run, name="poison", effect=effect, queue_timeout=900, **options)]
+    return tools, kills
+
+
+@pytest.mark.parametrize(
+    ("effect", "when", "seconds"),
+    [("read", "run", 0.3), ("read", "run", 4), ("read", "checked", 0), ("write", "checked", 0)],
+)
+@simulated
+async def test_a_call_that_kills_its_executor_is_given_up_and_its_neighbours_are_not(
+    world, effect, when, seconds
+):
+    client = await world.open(partitions=1)
+    tools, kills = tool_that_kills(world, effect, when)
+    executor = world.replace("executor", tools=tools)
+    await world.until(lambda: not executor.problem())
+    calls = [step("poison", "p", seconds), step("look", "a", seconds + 0.5)]
+
+    result = await client.run("agent", request(calls))
+    await asyncio.sleep(60)
+
+    assert [(call.status, call.reason) for call in result.calls] == [
+        ("error", "executor_lost"),
+        ("ok", None),
+    ]
+    assert len(kills) == MAX_LAPSES
+
+
+@simulated
+async def test_a_call_of_a_cancelled_run_kills_no_further_executor(world):
+    client = await world.open(partitions=1)
+    tools, kills = tool_that_kills(world, "read", "run")
+    executor = world.replace("executor", tools=tools)
+    await world.until(lambda: not executor.problem())
+    handle = await client.submit("agent", request([step("poison", "p")]))
+    await world.until(lambda: kills)
+
+    await handle.cancel()
+    await asyncio.sleep(120)
+
+    assert len(kills) == 1
+
+
+@pytest.mark.parametrize("error", [-2 * DAY, 2 * DAY])
+@pytest.mark.parametrize("role", ROLES)
+@simulated
+async def test_a_wrong_clock_neither_hurries_nor_delays_anything(world, role, error):
+    world.clock_error = lambda each: error if each == role else 0
+    client = await world.open(approval_wait=100, conversation_idle=DAY)
+    calls = [step("look", "a"), step("charge", "b"), step("wire", "c")]
+
+    result = await client.run("agent", request(calls, think=1), conversation="one")
+    world.replace("aggregator")
+    await asyncio.sleep(60)
+    await client.run("agent", request(), conversation="one")
+
+    assert statuses(result) == ["ok", "ok", "denied"]
+    assert 100 < result.finished_at - result.submitted_at < 105
+    assert len(world.evidence.prompts[-1].transcript) == 5
+
+
+@simulated
+async def test_an_executor_skips_a_backlog_that_has_expired(world):
+    client = await world.open()
+    world.one("executor").kill()
+    result = await client.run("agent", request([step("look", str(n)) for n in range(20)]))
+
+    world.start("executor")
+    await asyncio.sleep(30)
+
+    assert (set(statuses(result)), started(world)) == ({"timeout"}, [])
+
+
+@simulated
+async def test_no_read_runs_for_a_turn_that_is_too_large(world, monkeypatch):
+    monkeypatch.setattr("toolbus.core.size.MAX_CONVERSATION_BYTES", 1000 * KIB)
+    client = await world.open()
+
+    fits = await client.run("agent", request([step("look", "x" * 100 * KIB)]))
+    too_large = await client.run("agent", request([step("look", "x" * 500 * KIB)]))
+    await asyncio.sleep(20)
+
+    assert (statuses(fits), fits.finished_at - fits.submitted_at < 2) == (["ok"], True)
+    assert (too_large.reason, len(started(world))) == ("conversation_too_large", 1)
+
+
+@simulated
+async def test_no_read_runs_for_the_turn_of_a_worker_that_had_been_given_up(world):
+    client = await world.open()
+    handle = await client.submit("agent", request([step("look", "a")], think=1))
+    await world.until(lambda: world.evidence.prompts)
+    frozen = world.one("model-worker")
+    frozen.freeze()
+    world.start("model-worker")
+    await handle.result()
+
+    # It hears nothing of its fate before it has sent its turn.
+    world.broker.take_down("signals")
+    frozen.thaw()
+    await asyncio.sleep(10)
+
+    assert (len(inbox(world, "turn")), started(world)) == (3, ["a"])
+
+
+@simulated
+async def test_a_run_that_is_stopped_reports_what_its_sub_agents_were_billed(world):
+    client = await world.open(tokens=3)
+    task = delegate([step("look", "a", 60)], think=0.2)
+
+    result = await client.run("agent", request([task] * 20))
+
+    billed = len(inbox(world, "turn"))
+    assert (result.reason, result.usage.input_tokens, billed > 10) == ("token_limit", billed, True)
+    assert result.finished_at - result.submitted_at < 2

@@ -9,8 +9,8 @@ import random
 from contextlib import asynccontextmanager
 from unittest.mock import patch
 
-from tests.simulation.broker import Broker, SimulatedBus, Weather
-from tests.simulation.loop import Process, VirtualLoop
+from tests.simulation.broker import EPOCH, Broker, SimulatedBus, Weather
+from tests.simulation.loop import Process, VirtualLoop, clock_error
 from tests.simulation.shop import TOOLS, Evidence, PlannedModel
 from toolbus import Client
 from toolbus.catalog import create_deployment, publish_agents
@@ -22,7 +22,8 @@ from toolbus.wire.agents import AgentSpec, RunLimits
 from toolbus.wire.models import ModelSpec
 
 ROLES = ("aggregator", "executor", "model-worker")
-EPOCH = 1_800_000_000.0
+# Longer than the simulated network ever takes to repeat a record.
+BRIEF_SECONDS = 120.0
 CALM = Weather()
 
 
@@ -30,6 +31,7 @@ class Replica:
     def __init__(self, world, role, options):
         self.role = role
         self.process = Process(world.loop, role)
+        self.process.clock_error = world.clock_error(role)
         self.bus = SimulatedBus(world.broker, self.process)
         self.running = None
         self.ending = False
@@ -78,15 +80,21 @@ class World:
         self.evidence = Evidence()
         self.replicas = []
         self.logged = []
+        self.clock_error = lambda role: 0.0
 
     async def open(self, *roles, partitions=2, **limits):
-        """Create the deployment, start the roles, and return a client."""
+        """Create the deployment, start the roles, and return a client.
+
+        "agent" may call "helper". So may "brief", whose conversations soon expire.
+        """
         self.deployment = await create_deployment(self.bus, partitions)
         limits = RunLimits(**{"duration": 7200} | limits)
-        self.agent = AgentSpec(
-            name="agent", model=ModelSpec(name="scripted:plan"), tools=("*",), limits=limits
+        shared = {"model": ModelSpec(name="scripted:plan"), "tools": ("*",), "agents": ("helper",)}
+        brief = limits.model_copy(update={"conversation_idle": BRIEF_SECONDS})
+        agents = {"agent": limits, "helper": limits, "brief": brief}
+        await publish_agents(
+            self.bus, [AgentSpec(name=name, limits=own, **shared) for name, own in agents.items()]
         )
-        await publish_agents(self.bus, [self.agent])
         for role in roles or ROLES:
             self.start(role)
         await self.until(lambda: not any(replica.problem() for replica in self.replicas))
@@ -157,7 +165,7 @@ def simulate(story, seed=0, weather=CALM):
     world = World(loop, weather)
     logger = logging.getLogger("toolbus")
     with (
-        patch("time.time", lambda: EPOCH + loop.now),
+        patch("time.time", lambda: EPOCH + loop.now + clock_error()),
         patch("secrets.token_hex", lambda size: loop.random.randbytes(size).hex()),
         patch.multiple(logger, handlers=[_Notes(world)], propagate=False),
     ):

@@ -1,6 +1,7 @@
 """Records the fixture of the current format: `python -m tests.stored.record`.
 
-Run it once for each new format version. A released version's fixture never changes.
+To record a version that is not released yet again, remove its folder first. A released version's
+fixture never changes.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from tests.support.waiting import eventually, next_event
 from toolbus import Runtime
 from toolbus.bus import Partition
 from toolbus.bus.sqlite import SqliteBus
+from toolbus.catalog.losses import Losses
 from toolbus.wire import inbox
 from toolbus.wire.base import FORMAT_VERSION
 from toolbus.wire.signing import Keyring
@@ -45,6 +47,10 @@ async def record(folder):
         deployment.post(inbox.Decision(id=f"{done.id}-1-1-0", approve=True, by="ada"))
         deployment.post(inbox.Release(id=f"{done.id}-1", attempt=1, nonce="gone"))
         deployment.post(inbox.Undeliverable(id=f"{done.id}-1", attempt=1, cause="No topic."))
+        deployment.post(inbox.Abort(id=done.id, cause="Too large."))
+        # It is for a partition that does not exist, so it stops nothing.
+        async with Losses(deployment.bus) as losses:
+            await losses.declare("it was restored", {1: 0})
         await client._agents.announce_keys(Keyring((b"retired",)))
         await client._agents.announce_keys(Keyring())
         deployment.bus.send(Partition("tool.balance", 0), "key", b"rubbish")

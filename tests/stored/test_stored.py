@@ -4,38 +4,24 @@ import asyncio
 import json
 import shutil
 import time
+from collections import defaultdict
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
+from scripts.record_schemas import schemas
 from tests.stored.app import build
+from tests.stored.records import BY_KIND, assert_read_whole
 from tests.support.processes import new_namespace
 from tests.support.records import read_topic
 from tests.support.waiting import eventually
 from toolbus import Runtime
 from toolbus.bus import Partition, open_bus
 from toolbus.bus.sqlite.store import FILE_VERSION
-from toolbus.core.snapshots import Checkpoint, Snapshot
-from toolbus.wire import agents, events, inbox, tools, topics, work
-from toolbus.wire.base import FORMAT_VERSION, Decoder, encode
-from toolbus.wire.signing import AcceptedKeys
+from toolbus.wire import topics
+from toolbus.wire.base import FORMAT_VERSION
 
 HERE = Path(__file__).parent
-RECORDS = [
-    *get_args(inbox.InboxRecord),
-    *(
-        work.ModelRequest,
-        work.ScreenRequest,
-        work.ToolCall,
-        work.Signal,
-        work.DeadLetter,
-        events.EventBatch,
-    ),
-    *(agents.AgentSpec, tools.ToolEntry, tools.Layout, Snapshot, Checkpoint, AcceptedKeys),
-]
-BY_KIND = {record.model_fields["kind"].default: record for record in RECORDS}
-
 each_version = pytest.mark.parametrize(
     "fixture", [HERE / f"v{n}" for n in range(1, max(FORMAT_VERSION, FILE_VERSION) + 1)]
 )
@@ -46,24 +32,19 @@ def stored_records(fixture):
     return [json.loads(line) for line in lines]
 
 
-def contains(whole, part):
-    if isinstance(part, dict):
-        return all(key in whole and contains(whole[key], part[key]) for key in part)
-    if isinstance(part, list):
-        return len(whole) == len(part) and all(map(contains, whole, part))
-    return whole == part
-
-
 @each_version
 def test_every_kind_of_record_has_a_version_and_reads_without_loss(fixture):
     values = [each["value"] for each in stored_records(fixture) if each["value"]]
     stored = [json.loads(value) for value in values if value != "rubbish"]
+    version = int(fixture.name[1:])
+    kinds = {
+        kind for kind, record in BY_KIND.items() if record.model_fields["v"].default <= version
+    }
 
-    assert {record["kind"] for record in stored} == BY_KIND.keys()
+    assert {record["kind"] for record in stored} == kinds
+    assert max(record["v"] for record in stored) == version
     for record in stored:
-        assert f"v{record['v']}" == fixture.name
-        read = Decoder(BY_KIND[record["kind"]])(json.dumps(record).encode())
-        assert contains(json.loads(encode(read)), record)
+        assert_read_whole(record)
 
 
 async def finish(fixture, monkeypatch, **place):
@@ -119,3 +100,25 @@ async def test_kafkas_records_and_snapshots_open_and_their_run_finishes(
         await finish(fixture, monkeypatch, bus=kafka.url, namespace=namespace)
 
         assert {each.key for each in await read_topic(bus, "dead-letters")} == {"tool.balance:0:1"}
+
+
+def enumerations(schema, path=()):
+    if isinstance(schema, dict):
+        if "enum" in schema:
+            yield path, set(schema["enum"])
+        for name, part in schema.items():
+            yield from enumerations(part, (name,) if path[-1:] == ("$defs",) else (*path, name))
+    elif isinstance(schema, list):
+        for part in schema:
+            yield from enumerations(part, path)
+
+
+def test_no_enumeration_that_released_readers_know_has_gained_a_value():
+    known = json.loads((HERE / "v1" / "enumerations.json").read_text())
+    found = defaultdict(set)
+    for name, schema in schemas().items():
+        # Only aggregators read snapshots, and they are upgraded first.
+        for path, values in enumerations(schema) if name != "snapshots.json" else ():
+            found[".".join(path)] |= values
+
+    assert {path: sorted(found[path]) for path in known} == known

@@ -55,11 +55,15 @@ class Service:
     async def probe(self, path):
         return await asyncio.to_thread(self._probe, path)
 
-    async def ready(self, seconds=60):
-        async def is_ready():
-            return (await self.probe("/readyz"))[0] == 200
+    async def answers(self, path, status, saying="", seconds=60):
+        async def does():
+            found, text = await self.probe(path)
+            return found == status and saying in text
 
-        await eventually(is_ready, seconds)
+        await eventually(does, seconds)
+
+    async def ready(self, seconds=60):
+        await self.answers("/readyz", 200, seconds=seconds)
         return self
 
     def send_signal(self, number):
@@ -101,8 +105,8 @@ class Stack:
             if service.process.poll() is None or service.process.returncode > 0:
                 await service.ready()
 
-    async def command(self, *arguments, **options):
-        return await asyncio.to_thread(toolbus, *arguments, env=self.env, **options)
+    async def command(self, *arguments, env=None, **options):
+        return await asyncio.to_thread(toolbus, *arguments, env=self.env | (env or {}), **options)
 
 
 def toolbus(*arguments, env=None, input="", cwd=None, timeout=60):

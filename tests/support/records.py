@@ -1,6 +1,9 @@
 """Looking at a bus directly."""
 
+from tests.support.waiting import eventually
 from toolbus.bus import read_spans
+from toolbus.core.snapshots import encode_snapshot
+from toolbus.wire.ids import key_of_conversation
 
 
 async def read_topic(bus, topic):
@@ -14,7 +17,7 @@ class Collector:
 
     def __init__(self, bus, group, topics, on_assigned=None):
         self.records, self.partitions, self.revocations = [], None, 0
-        self.commit_on_revoke = {}
+        self.commit_on_revoke, self.reconnections = {}, 0
         self._on_assigned = on_assigned
         self.subscription = bus.subscribe(group, topics, self)
 
@@ -30,6 +33,9 @@ class Collector:
     def deliver(self, records):
         self.records += records
 
+    def reconnected(self):
+        self.reconnections += 1
+
     async def revoked(self):
         self.revocations += 1
         self.partitions = None
@@ -40,3 +46,13 @@ class Collector:
 
     async def __aexit__(self, *_):
         await self.subscription.close()
+
+
+async def until_expired(client, conversation):
+    key = key_of_conversation(conversation)
+
+    async def is_gone():
+        stored = [r for r in await read_topic(client._bus, "snapshots") if r.key.startswith(key)]
+        return any(record.value == encode_snapshot(None) for record in stored)
+
+    await eventually(is_gone)

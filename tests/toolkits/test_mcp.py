@@ -129,7 +129,7 @@ async def test_every_kind_of_failure_becomes_a_result(desk, bridge, caplog):
     expected = [
         ("error", "No such row."),
         ("error", "Bad row (MCP error -32602)"),
-        ("error", 'does not fit its outputSchema ("one" is not of type "integer")'),
+        ("error", 'does not fit its outputSchema (n: expected integer, got "one")'),
         ("error", "no structuredContent"),
         ("ok", '{"n": 1}'),
         ("ok", guards.WARNING),

@@ -9,7 +9,6 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from toolbus import guards as shipped
 from toolbus.agent.model import Model
-from toolbus.core.draft import size_of
 from toolbus.core.toolset import allows, is_pattern
 from toolbus.errors import ConfigError
 from toolbus.providers import Provider
@@ -17,7 +16,7 @@ from toolbus.tools import Tool, Toolkit
 from toolbus.tools.guarding import Guard, check_guards, name_of
 from toolbus.tools.schema import InputSchema
 from toolbus.wire.agents import AgentSpec, ApprovalRule, Guards, Limits, RunLimits
-from toolbus.wire.base import MIB, JsonObject, describe_problems
+from toolbus.wire.base import MIB, JsonObject, describe_problems, encode
 from toolbus.wire.models import ModelSpec, ToolChoice
 
 MAX_AGENT_BYTES = MIB
@@ -119,7 +118,7 @@ class Agent:
         self._check_listed("tool_choice", self._spec.tool_choice.among or ())
         self._check_listed("approval", [rule.tools for rule in self._spec.approval])
         self._check_listed("pinned", self._spec.pinned)
-        if size_of(self._spec) > MAX_AGENT_BYTES:
+        if len(encode(self._spec)) > MAX_AGENT_BYTES:
             raise ConfigError(f"Agent {name!r} is larger than 1 MiB. Shorten its instructions.")
 
     def __repr__(self) -> str:

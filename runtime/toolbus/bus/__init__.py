@@ -13,6 +13,7 @@ from toolbus.bus.base import (
     Partition,
     Span,
     Subscription,
+    TooLarge,
     Unsendable,
 )
 from toolbus.bus.reading import read_spans
@@ -28,6 +29,7 @@ __all__ = [
     "Partition",
     "Span",
     "Subscription",
+    "TooLarge",
     "Unsendable",
     "acknowledged",
     "check_name",

@@ -43,11 +43,15 @@ class Unsendable(Exception):
     """The bus will never take this record, however often it is tried."""
 
 
+class TooLarge(Unsendable):
+    """The fault is this record's size, so the topic would take a smaller one."""
+
+
 def size_problem(key: str, value: bytes | None) -> Unsendable | None:
     size = len(key) + len(value or b"")
     if size <= MAX_RECORD_BYTES:
         return None
-    return Unsendable(f"the record has {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+    return TooLarge(f"the record has {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
 
 
 Reader = Callable[[Sequence[Delivery]], Awaitable[None]]
@@ -67,6 +71,12 @@ class Member(Protocol):
         """They start unpaused, at the committed offset. Pause or seek here to change that."""
 
     def deliver(self, records: Sequence[Delivery]) -> None: ...
+
+    def reconnected(self) -> None:
+        """A connection broke, and the broker may have come back with another log.
+
+        Records that were fetched meanwhile are still delivered, unless this seeks elsewhere.
+        """
 
     async def revoked(self) -> None:
         """Every partition is going. This is the last chance to commit, and must be brief."""
@@ -103,6 +113,9 @@ class Bus(Protocol):
     def backlog(self) -> int:
         """Bytes sent and not yet acknowledged."""
 
+    def problem(self) -> str | None:
+        """Why the bus seems to be down, judged by what this process's consumers have heard."""
+
     async def create(self, topics: Sequence[Topic], partitions: int) -> dict[str, int]:
         """Create the missing ones, and return the real partition count of each."""
 
@@ -111,6 +124,9 @@ class Bus(Protocol):
     async def describe(self) -> dict[str, TopicFacts]: ...
 
     async def spans(self, topic: str) -> dict[Partition, Span]: ...
+
+    async def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """The offsets that their next records will get. Any number of topics costs one question."""
 
     async def committed(self, group: str) -> dict[Partition, int]: ...
 

@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 
 from toolbus.bus.base import TopicFacts
 from toolbus.catalog.health import ROLE_QUEUES, Health, Queue, queue_of
+from toolbus.catalog.losses import NEXT_STEP
 from toolbus.core.toolset import unmatched
 from toolbus.errors import ConfigError
 from toolbus.wire import topics
-from toolbus.wire.agents import AgentSpec
+from toolbus.wire.agents import AgentSpec, Loss
 from toolbus.wire.signing import KEY_VARIABLE, AcceptedKeys, Keyring
 from toolbus.wire.tools import ToolEntry
 
@@ -56,6 +57,11 @@ def check_replication(facts: Mapping[str, TopicFacts]) -> Iterator[Check]:
         problem = f"The loss of one broker can stop or lose {_some(frail)}."
         fix = "For production, use 3 replicas and min.insync.replicas=2."
         yield Check("replication", "warn", problem, fix)
+
+
+def check_data(losses: Mapping[str, Loss]) -> Iterator[Check]:
+    for cause in sorted({loss.cause for loss in losses.values()}):
+        yield Check("data", "fail", f"The aggregators have stopped, because {cause}.", NEXT_STEP)
 
 
 def check_signing(keyring: Keyring, accepted: AcceptedKeys | None) -> Iterator[Check]:

@@ -39,7 +39,8 @@ SENDS: dict[str, list[Topic]] = {
     ],
 }
 READS: dict[str, list[Topic]] = {
-    "aggregator": [topics.INBOX, topics.SNAPSHOTS, topics.TOOLS, topics.AGENTS],
+    # An aggregator reads `events` only when it accepts a loss of data.
+    "aggregator": [topics.INBOX, topics.SNAPSHOTS, topics.EVENTS, topics.TOOLS, topics.AGENTS],
     "model-worker": [topics.MODEL_REQUESTS, topics.SIGNALS, topics.TOOLS, topics.AGENTS],
     "executor": [ANY_TOOL, topics.SIGNALS, topics.TOOLS],
     "gateway": [*_CLIENT_READS, topics.TOOLS],

@@ -15,7 +15,6 @@ from toolbus.cli.output import local_time, print_json, say
 from toolbus.cli.process import CONFIRM_SECONDS, existing_client
 from toolbus.cli.trajectories import open_index
 from toolbus.client import Client
-from toolbus.client.history import run_history
 from toolbus.core.view import check_decision
 from toolbus.errors import NotFound
 from toolbus.index import OpenApproval
@@ -69,7 +68,7 @@ async def decide(
         ours = Decision(id=call, approve=approve, by=by, reason=encodable(reason))
         give_up = 0 if is_embedded(url) else clock() + CONFIRM_SECONDS
         while clock() < give_up:
-            if check_decision(await run_history(await client._open(), run_of(call)), ours):
+            if check_decision(await (await client._history()).of(run_of(call)), ours):
                 return "approved" if approve else "denied"
             await asyncio.sleep(0.1)
     return "recorded; it counts when an aggregator reads it"

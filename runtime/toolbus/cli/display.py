@@ -58,10 +58,8 @@ class Display:
         self._console = console
 
     def show(self, event: events.Event) -> None:
-        if 0 < event.seq <= self.view.seq:
-            return
-        self.view.apply(event)
-        self._show(event)
+        if self.view.apply(event) or not events.position_of(event):
+            self._show(event)
 
     def _show(self, event: events.Event) -> None:
         match event:

@@ -8,6 +8,7 @@ from toolbus.bus import is_embedded, open_bus
 from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog, checkup, create_deployment
 from toolbus.catalog.checkup import Check
 from toolbus.catalog.health import ROLE_QUEUES, health_of, queue_of
+from toolbus.catalog.losses import Losses
 from toolbus.cli.output import one_line, print_json
 from toolbus.errors import ConfigError, ToolbusError
 from toolbus.providers import KEY_VARIABLES
@@ -34,7 +35,7 @@ async def examine(url: str, namespace: str) -> list[Check]:
 
 async def _examine(deployment: Deployment) -> list[Check]:
     bus = deployment.bus
-    async with ToolCatalog(bus) as tools, AgentCatalog(bus) as agents:
+    async with ToolCatalog(bus) as tools, AgentCatalog(bus) as agents, Losses(bus) as losses:
         queues = [*ROLE_QUEUES.values(), *map(queue_of, tools.entries.values())]
         health, facts = await health_of(bus, queues), await bus.describe()
     variables = {
@@ -51,6 +52,7 @@ async def _examine(deployment: Deployment) -> list[Check]:
             "topics", "ok", f"{len(facts)} exist, with the right settings."
         ): checkup.check_topics(facts),
         Check("replication", "ok", "Any one broker can be lost."): checkup.check_replication(facts),
+        Check("data", "ok", "No loss has been noticed."): checkup.check_data(losses.entries),
         Check("signing key", "ok", "The aggregators accept it."): checkup.check_signing(
             deployment.keyring, agents.accepted_keys
         ),

@@ -79,6 +79,7 @@ def executor(
         Placement(
             bus, namespace, partitions, create_topics, log_level, log_format, blobs, host, port
         ),
+        runs_app=True,
     )
 
 
@@ -128,6 +129,7 @@ def model_worker(
         Placement(
             bus, namespace, partitions, create_topics, log_level, log_format, blobs, host, port
         ),
+        runs_app=bool(code),
     )
 
 
@@ -140,7 +142,8 @@ def aggregator(
     port: Port = None,
     host: Host = "127.0.0.1",
     accept_loss: Annotated[
-        bool, setting("accept-loss", "Go on when records or snapshots are gone for good.")
+        bool,
+        setting("accept-loss", "Go on after a loss of data, and fail the runs that were open."),
     ] = False,
     log_level: options.LogLevel = Level.info,
     log_format: options.LogFormat = Format.text,

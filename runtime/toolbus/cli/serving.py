@@ -3,15 +3,17 @@
 import asyncio
 import gc
 import logging
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from toolbus.blobs import Blobs, open_blobs
 from toolbus.bus import open_bus
 from toolbus.catalog import Deployment, create_deployment
 from toolbus.cli.process import require_kafka, run_async
 from toolbus.services.role import Role
+from toolbus.services.threads import STALL_SECONDS, StallWatch, on_own_thread
 from toolbus.telemetry.probes import serve_probes
 from toolbus.telemetry.tracing import start_tracing
 from toolbus.wire.topics import DEFAULT_PARTITIONS
@@ -35,24 +37,49 @@ class Placement:
     """Of the probes."""
 
 
-def serve(title: str, start: Start, placement: Placement) -> None:
+def serve(title: str, start: Start, placement: Placement, *, runs_app: bool = False) -> None:
+    """A role that `runs_app` calls the user's code, and leaves the main thread to that code."""
     require_kafka(placement.bus)
     start_tracing(f"toolbus-{title.partition(' (')[0].lower().replace(' ', '-')}")
     # A signal is how a service is meant to end.
     with suppress(KeyboardInterrupt):
-        run_async(_serve(title, start, placement), placement.log_level, placement.log_format)
+        serving = _serve(title, start, placement, runs_app)
+        run_async(serving, placement.log_level, placement.log_format)
 
 
-async def _serve(title: str, start: Start, placement: Placement) -> None:
+async def _serve(title: str, start: Start, placement: Placement, runs_app: bool) -> None:
+    async with AsyncExitStack() as stack:
+        stall = StallWatch(only_our_tasks=False)
+        service = partial(_service, title, start, placement, stall)
+        await stack.enter_async_context(on_own_thread(service) if runs_app else service())
+        if runs_app:
+            stack.enter_context(stall.watching())
+        await asyncio.Event().wait()
+
+
+@asynccontextmanager
+async def _service(
+    title: str, start: Start, placement: Placement, stall: StallWatch
+) -> AsyncIterator[None]:
     role: Role | None = None
     blobs = open_blobs(placement.blobs, placement.namespace)
 
+    def stalled(limit: float) -> str | None:
+        blocked = stall.seconds
+        return f"the app has blocked its event loop for {blocked:g} s" if blocked > limit else None
+
     def problem() -> str | None:
-        return role.problem() if role else "starting or stopping"
+        if role is None:
+            return "starting or stopping"
+        return bus.problem() or role.problem() or stalled(STALL_SECONDS)
+
+    def failure() -> str | None:
+        return (role.failure() or stalled(role.longest_stall())) if role else None
 
     async with AsyncExitStack() as stack:
         if placement.port is not None:
-            port = stack.enter_context(serve_probes(placement.host, placement.port, problem))
+            probes = serve_probes(placement.host, placement.port, problem, failure)
+            port = stack.enter_context(probes)
             log.info("Probes are at http://%s:%d/readyz", placement.host, port)
         bus = await stack.enter_async_context(open_bus(placement.bus, placement.namespace))
         partitions = placement.partitions or DEFAULT_PARTITIONS
@@ -61,11 +88,15 @@ async def _serve(title: str, start: Start, placement: Placement) -> None:
         # What has been loaded stays, and a run leaves no cycles behind, so look for them seldom.
         gc.freeze()
         gc.set_threshold(50_000, 20)
-        try:
+
+        async def say_when_ready() -> None:
             while problem():
                 await asyncio.sleep(0.05)
             log.info("%s is ready in namespace %s", title, placement.namespace)
-            await asyncio.Event().wait()
+
+        stack.callback(asyncio.create_task(say_when_ready()).cancel)
+        try:
+            yield
         finally:
             role = None
             log.info("Stopping once running work is done; a second signal ends it now")

@@ -80,3 +80,22 @@ def doctor(
     examining.print_checks(checks, as_json=json)
     if any(check.status == "fail" for check in checks):
         raise typer.Exit(EXIT_INCOMPLETE)
+
+
+def declare_loss(
+    bus: options.Bus = DEFAULT_KAFKA, namespace: options.Namespace = DEFAULT_NAMESPACE
+) -> None:
+    """Say that the topics were restored from a backup or copied, before any role starts on them.
+
+    Nothing runs until an aggregator is started with --accept-loss.
+    """
+    from toolbus.catalog.losses import Losses
+    from toolbus.cli.process import existing_deployment, require_kafka, run_async
+
+    async def declare() -> None:
+        async with existing_deployment(bus, namespace) as found, Losses(found.bus) as losses:
+            await losses.declare("an operator has declared a loss of data")
+
+    require_kafka(bus)
+    run_async(declare())
+    print("Declared. Start the aggregators once with --accept-loss, and then the other roles.")

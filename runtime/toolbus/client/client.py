@@ -4,22 +4,21 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
 from toolbus.bus import MAX_BACKLOG_BYTES, Bus, Delivery, acknowledged, check_name, open_bus
 from toolbus.catalog import AgentCatalog, Deployment, find_deployment
 from toolbus.client.feed import Feed
-from toolbus.client.handle import RunHandle
-from toolbus.client.history import run_history, unfolded_message
+from toolbus.client.handle import Handles, RunHandle
+from toolbus.client.history import RunHistories, unfolded_message
 from toolbus.client.messages import check_call_id, check_conversation, check_run_id, new_message
 from toolbus.core.view import RunView
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
 from toolbus.wire.attachments import Attachment
 from toolbus.wire.base import describe_problems
 from toolbus.wire.events import Event
-from toolbus.wire.ids import key_of_conversation, run_id, run_of
+from toolbus.wire.ids import key_of_conversation, new_stamp, run_id, run_of
 from toolbus.wire.inbox import Cancel, Decision, Delete, Input, Message
 from toolbus.wire.reports import RunResult
 from toolbus.wire.text import encodable
@@ -36,7 +35,8 @@ class Client:
         self._opening = asyncio.Lock()
         self._deployment: Deployment | None = None
         self._agents: AgentCatalog | None = None
-        self._handles: WeakValueDictionary[str, RunHandle] = WeakValueDictionary()
+        self._histories: RunHistories | None = None
+        self._handles = Handles()
         self._feeds: set[Feed] = set()
         self._follows = True
 
@@ -54,12 +54,10 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for handle in self._handles.values():
-            handle._close()
-        self._handles.clear()
+        self._handles.close()
         for feed in list(self._feeds):
             await feed.close()
-        self._bus = self._deployment = self._agents = None
+        self._bus = self._deployment = self._agents = self._histories = None
         await self._stack.aclose()
 
     async def submit(
@@ -80,7 +78,8 @@ class Client:
             input: The user's message. It queues if the conversation has a run in progress.
             attachments: Images and documents that go with it.
             conversation: Any name. Runs that share one share their history.
-            id: An idempotency key: the same again gives a handle to the first run.
+            id: An idempotency key: the same again gives a handle to the first run, and logs a
+                warning if the agent or the input differs.
             context: For tools to read as `Context.values`. The model never sees it.
             repin: Take the agent's instructions and tools afresh, instead of those that the
                 conversation began with. This voids the provider's prompt cache.
@@ -88,9 +87,8 @@ class Client:
         if not isinstance(agent, str):
             raise ConfigError(f"Give the agent's name, not {agent!r}.")
         spec = await (await self._catalog()).find(agent)
-        return await self._start(
-            new_message(spec, input, attachments, conversation, id, context, repin)
-        )
+        message = new_message(spec, input, attachments, conversation, id, context, repin)
+        return await self._start(message, may_repeat=id is not None)
 
     async def run(
         self,
@@ -152,6 +150,7 @@ class Client:
                 agent=await (await self._catalog()).find(first.agent),
                 context=first.context,
                 resumes=run,
+                stamp=new_stamp(),
             )
         )
 
@@ -176,7 +175,7 @@ class Client:
     async def delete(self, conversation: str) -> None:
         """Cancel a conversation's runs, and erase its history and its blobs."""
         key = key_of_conversation(check_conversation(conversation))
-        await self._post(Delete(id=key))
+        await self._post(Delete(id=key, stamp=new_stamp()))
 
     async def events(self, *, group: str) -> AsyncIterator[Event]:
         """Every run's events, from where the group last stopped, or else from the oldest kept.
@@ -193,16 +192,20 @@ class Client:
             self._feeds.discard(feed)
 
     async def _view(self, run: str) -> RunView:
-        return RunView.of(await run_history(await self._open(), check_run_id(run)))
+        return RunView.of(await (await self._history()).of(check_run_id(run)))
 
-    async def _start(self, message: Message) -> RunHandle:
+    async def _history(self) -> RunHistories:
+        deployment = await self._open()
+        self._histories = self._histories or RunHistories(deployment)
+        return self._histories
+
+    async def _start(self, message: Message, *, may_repeat: bool = False) -> RunHandle:
         deployment = await self._open()
         if deployment.bus.backlog > MAX_BACKLOG_BYTES:
             raise BusUnavailable("Too much is waiting to be sent to the bus. Submit again later.")
-        handle = self._handles.get(message.id)
-        if handle is None:
-            handle = RunHandle(deployment, message.id, message.conversation)
-            self._handles[message.id] = handle
+        handle = RunHandle(deployment, await self._history(), message)
+        if self._follows:
+            self._handles.add(handle, until_answered=may_repeat)
         try:
             await self._post(message)
         except BusUnavailable as error:
@@ -244,5 +247,6 @@ class Client:
     async def _read(self, records: Sequence[Delivery]) -> None:
         # A call's last progress is sent before its result, and would be dropped after it.
         for record in sorted(records, key=lambda each: each.partition.topic != DELTAS.name):
-            if handle := self._handles.get(record.key):
-                handle._note(record)
+            if self._histories:
+                self._histories.note(record)
+            self._handles.note(record)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 
 from toolbus.bus import Bus, Delivery, Partition
 from toolbus.client.history import events_in
-from toolbus.wire.events import Event
+from toolbus.wire.events import AnyEvent, Event, Position, UnknownEvent, position_of
 from toolbus.wire.topics import EVENTS
 
 REMEMBERED_RUNS = 100_000
@@ -24,7 +24,7 @@ class Feed:
         self._waiting: deque[Delivery] = deque()
         self._partitions: Collection[Partition] = ()
         self._read: dict[Partition, int] = {}
-        self._last_numbers: OrderedDict[str, int] = OrderedDict()
+        self._positions: OrderedDict[tuple[str, int], Position] = OrderedDict()
         self._news = asyncio.Event()
         self._closed = False
         self._subscription = bus.subscribe(group, [EVENTS.name], self)
@@ -42,6 +42,9 @@ class Feed:
         if len(self._waiting) >= MAX_WAITING_RECORDS:
             for partition in self._partitions:
                 self._subscription.pause(partition)
+
+    def reconnected(self) -> None:
+        return
 
     async def revoked(self) -> None:
         self._waiting.clear()
@@ -64,7 +67,7 @@ class Feed:
                 continue
             record = self._waiting.popleft()
             for event in events_in(record):
-                if self._is_new(event):
+                if self._is_new(event) and not isinstance(event, UnknownEvent):
                     yield event
             self._read[record.partition] = record.offset + 1
 
@@ -78,15 +81,16 @@ class Feed:
         finally:
             alarm.cancel()
 
-    def _is_new(self, event: Event) -> bool:
-        if not event.seq:
+    def _is_new(self, event: AnyEvent) -> bool:
+        run, position = (event.run, event.stamp), position_of(event)
+        if position is None:
             return True
-        if event.seq <= self._last_numbers.get(event.run, 0):
+        if position <= self._positions.get(run, (0, 0)):
             return False
-        self._last_numbers[event.run] = event.seq
-        self._last_numbers.move_to_end(event.run)
-        if len(self._last_numbers) > REMEMBERED_RUNS:
-            self._last_numbers.popitem(last=False)
+        self._positions[run] = position
+        self._positions.move_to_end(run)
+        if len(self._positions) > REMEMBERED_RUNS:
+            self._positions.popitem(last=False)
         return True
 
     async def close(self) -> None:

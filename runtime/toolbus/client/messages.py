@@ -13,13 +13,15 @@ from toolbus.errors import ConfigError, NotFound
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.attachments import MAX_ATTACHMENTS, Attachment
 from toolbus.wire.base import KIB, MIB, JsonObject, tenant_of
-from toolbus.wire.ids import RUN_PATTERN, WORK_PATTERN, run_id
+from toolbus.wire.ids import RUN_PATTERN, WORK_PATTERN, is_call, new_stamp, run_id
 from toolbus.wire.inbox import Message
 from toolbus.wire.text import MAX_JSON_DEPTH, encodable, too_deep
 
 MAX_INPUT_BYTES = 4 * MIB
 MAX_CONTEXT_BYTES = 64 * KIB
 MAX_NAME_CHARS = 256
+
+_TENANTS_KEY = re.compile(r'\[(null|".*"), ".*"\]')
 
 
 def new_message(
@@ -33,9 +35,11 @@ def new_message(
 ) -> Message:
     key = secrets.token_hex(16) if id is None else _name("id", id)
     values = _context(context or {})
-    if (tenant := tenant_of(values)) is not None:
-        # Or one tenant could get at another's run by submitting its key.
+    # Without the tenant in the key, one tenant could get at another's run by submitting its id.
+    # A caller with no tenant could do so with an id that is written like such a key.
+    if (tenant := tenant_of(values)) is not None or _TENANTS_KEY.fullmatch(key):
         key = json.dumps([tenant, key])
+    derived = conversation is None
     if conversation is None:
         conversation = hashlib.sha256(key.encode()).hexdigest()[:32]
     conversation = check_conversation(conversation)
@@ -47,6 +51,8 @@ def new_message(
         attachments=tuple(attachments),
         context=values,
         repin=repin,
+        stamp=new_stamp(),
+        derived=derived,
     )
 
 
@@ -102,6 +108,6 @@ def check_run_id(id: str) -> str:
 
 
 def check_call_id(id: str) -> str:
-    if not re.fullmatch(WORK_PATTERN, str(id)) or id.count("-") < 4:
+    if not re.fullmatch(WORK_PATTERN, str(id)) or not is_call(id):
         raise NotFound(f"{str(id)[:100]!r} is not a call's id. Use the `id` of one of run.calls.")
     return id

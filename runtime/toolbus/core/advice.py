@@ -53,6 +53,7 @@ LOOP_WARNING = (
     "change the arguments, or answer the user. Making it once more stops the run."
 )
 LOOP_STOP = "Not run: the same call came a fourth time, so the run was stopped."
+ANSWER_AGAIN = "Your answer still does not fit its schema. Answer again, in JSON alone."
 AGENT_MAY_HAVE_ACTED = "What the agent had already done stays done."
 
 

@@ -32,7 +32,7 @@ def _repeats_a_doubt(draft: Draft, call: Call) -> bool:
 
 
 def park(draft: Draft, call: Call) -> None:
-    call.enter("parked", draft.now + draft.run.message.agent.limits.approval_wait)
+    call.enter("parked", draft.after(draft.run.message.agent.limits.approval_wait))
     call.parked_at = draft.now
     call.note = advice.REPEATS_UNKNOWN if _repeats_a_doubt(draft, call) else None
     draft.emit(ApprovalRequested, **dict(call.approval))

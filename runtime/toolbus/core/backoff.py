@@ -9,6 +9,9 @@ LONGEST_DELAY = 30.0
 
 # Work that outlives this many workers is probably what kills them.
 MAX_LAPSES = 5
+# Work that shared a dying worker is sent again together, and would be given up together. So after
+# this many lost workers it is a suspect, and a worker runs only one suspect at a time.
+SUSPECT_AFTER = 3
 
 
 def jitter(work: Work) -> float:

@@ -1,13 +1,13 @@
 """A tool call on its way to an executor and back, through leases and retries."""
 
 from toolbus.core import advice
-from toolbus.core.backoff import MAX_LAPSES, retry_delay
+from toolbus.core.backoff import MAX_LAPSES, SUSPECT_AFTER, retry_delay
 from toolbus.core.closing import ERROR_CHARS, SUMMARY_CHARS, abandon, close, may_have_written
 from toolbus.core.commands import DeleteBlobs, SendCall
 from toolbus.core.draft import Draft
 from toolbus.core.state import Call, policy_of
 from toolbus.wire.events import CallRetrying, CallStarted, LateResult
-from toolbus.wire.ids import run_of
+from toolbus.wire.ids import run_of, stamp_of
 from toolbus.wire.inbox import Claim, Lease, Outcome, Report, Result
 from toolbus.wire.reports import CallFailure
 from toolbus.wire.text import shorten
@@ -16,6 +16,7 @@ from toolbus.wire.work import Resumption, ToolCall
 
 # An executor ends a call itself at its timeout. This catches one that renews instead.
 OVERRUN_GRACE = 10.0
+REMEMBERED_NONCES = 16
 
 _REFUSALS: dict[Outcome, CallFailure] = {
     "error": "tool_error",
@@ -33,9 +34,10 @@ def publish(draft: Draft, call: Call) -> None:
     record = ToolCall(
         id=call.id,
         attempt=call.attempt,
-        inbox_partition=draft.partition,
+        inbox_partition=draft.place.partition,
         context=draft.run.message.context,
         expires_at=call.due,
+        workers_lost=call.lapses or None,
         tool=call.plan.tool,
         arguments=call.arguments,
         claim=policy_of(call).needs_claim,
@@ -46,7 +48,7 @@ def publish(draft: Draft, call: Call) -> None:
 
 
 def enqueue(draft: Draft, call: Call) -> None:
-    call.enter("queued", draft.now + policy_of(call).queue_timeout)
+    call.enter("queued", draft.after(policy_of(call).queue_timeout))
     call.queued_at, call.waited = draft.now, None
 
 
@@ -60,6 +62,9 @@ def send_again(draft: Draft, call: Call) -> None:
 def start(draft: Draft, call: Call, holder: Claim | Lease) -> None:
     call.hold(holder.nonce, holder.worker)
     call.starts += 1
+    call.loss_counted = False
+    if isinstance(holder, Claim) and policy_of(call).repeatable:
+        call.granted = (*call.granted, holder.nonce)[-REMEMBERED_NONCES:]
     elapsed = holder.elapsed if isinstance(holder, Lease) else 0
     call.waited = max(draft.now - elapsed - call.queued_at, 0)
     draft.emit(CallStarted, call=call.id, attempts=call.starts)
@@ -93,11 +98,43 @@ def on_lease(draft: Draft, call: Call, lease: Lease) -> None:
         call.renew()
 
 
-def counts(call: Call, report: Report, outcome: Outcome) -> bool:
+def is_unstarted(call: Call, attempt: int) -> bool:
+    return call.attempt == attempt and call.phase in ("queued", "screening")
+
+
+def on_inquiry(draft: Draft, call: Call, claim: Claim) -> None:
+    """A call that kills its worker before any lease is just delivered to the next worker.
+
+    That worker asks before it touches the call, which lets the lost workers be counted.
+    """
+    is_new = claim.inquiry == "redelivered" and claim.nonce not in call.inquiries
+    if is_new and is_unstarted(call, claim.attempt):
+        call.inquiries = (*call.inquiries, claim.nonce)[-REMEMBERED_NONCES:]
+        if call.loss_counted:
+            call.loss_counted = False
+        else:
+            _count_redelivery(draft, call)
+    is_wanted = is_unstarted(call, claim.attempt) and not call.output
+    draft.answer(claim, "granted" if is_wanted else "refused")
+
+
+def _count_redelivery(draft: Draft, call: Call) -> None:
+    call.lapses += 1
+    if call.lapses >= MAX_LAPSES:
+        abandon(draft, call, "executor_lost", advice.EXECUTOR_LOST, advice.TRY_LATER)
+    elif call.lapses == SUSPECT_AFTER and call.phase == "queued":
+        # Only a new record can tell the executor to keep this call apart from other suspects.
+        call.loss_counted = True
+        send_again(draft, call)
+
+
+def counts(draft: Draft, call: Call, report: Report, outcome: Outcome) -> bool:
     if call.held_by(report.nonce):
         return True
     if call.plan.route is None or (call.step and report.attempt < call.step.first_attempt):
         return False
+    if outcome == "ok" and report.nonce in call.granted and not draft.place.legacy:
+        return True
     if policy_of(call).needs_claim:
         return call.awaits(report.attempt) and outcome in ("invalid", "refused")
     # A read may be running twice. Any success will do, but a stale failure uses up no retry.
@@ -105,11 +142,11 @@ def counts(call: Call, report: Report, outcome: Outcome) -> bool:
 
 
 def on_result(draft: Draft, call: Call, result: Result) -> None:
-    if not counts(call, result, result.outcome):
+    if not counts(draft, call, result, result.outcome):
         return
     if result.outcome not in ("invalid", "refused"):
         call.duration = result.duration
-        if not call.held_by(result.nonce):
+        if not call.held_by(result.nonce) and result.nonce not in call.granted:
             call.starts += 1
             call.waited = max(draft.now - call.queued_at - result.duration, 0)
     match result.outcome:
@@ -134,7 +171,12 @@ def on_late_result(draft: Draft, result: Result) -> None:
     if result.id in draft.conversation.doubts:
         summary = shorten(result.content, SUMMARY_CHARS)
         draft.notify(
-            LateResult, run_of(result.id), call=result.id, outcome=result.outcome, summary=summary
+            LateResult,
+            run_of(result.id),
+            stamp=stamp_of(result.id),
+            call=result.id,
+            outcome=result.outcome,
+            summary=summary,
         )
 
 
@@ -143,6 +185,7 @@ def on_lapse(draft: Draft, call: Call) -> None:
     call.lapses += 1
     if policy_of(call).repeatable and call.lapses < MAX_LAPSES:
         _prepare_retry(draft, call, advice.EXECUTOR_LOST, 0)
+        call.loss_counted = True
         send_again(draft, call)
     else:
         abandon(draft, call, "executor_lost", advice.EXECUTOR_LOST, advice.TRY_LATER)

@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from pydantic_core import to_json
-
 from toolbus.core import advice
-from toolbus.core.draft import Draft, size_of
+from toolbus.core.draft import Draft
 from toolbus.core.state import Call, policy_of
 from toolbus.wire.base import fingerprint
 from toolbus.wire.events import CallFinished
@@ -71,14 +69,9 @@ def close(
         attachments=result.attachments if result else (),
         found=plan.found,
     )
-    # Twice a short result covers its copy in the report.
-    size = size_of(output)
-    size += min(size, 6 * ERROR_CHARS)
-    if not draft.has_room(size):
-        run.overflowed = True
-        content, size = advice.DID_NOT_FIT, 0
+    if draft.is_full and (len(content) > ERROR_CHARS or output.attachments):
+        content = advice.DID_NOT_FIT
         output = CallOutput(call=call.id, tool=plan.tool, status=status, content=content)
-    run.size += size
     call.output = output
     call.report = CallReport(
         id=call.id,
@@ -102,6 +95,8 @@ def close(
         parent=call.parent,
         child_run=call.delegation.run if call.delegation else None,
     )
+    # The report has the arguments now. Held twice, they could keep a result from fitting.
+    call.arguments = {}
     call.enter("queued")
     draft.emit(CallFinished, report=call.report)
 
@@ -111,9 +106,7 @@ def release_step(draft: Draft, call: Call) -> None:
     run, step, call.step = draft.run, call.step, None
     if step is None:
         return
-    run.size -= len(to_json(step.state))
     for child in map(run.calls.__getitem__, step.children):
         if child.output:
             spent = child.output.model_copy(update={"content": "-", "attachments": ()})
-            run.size -= size_of(child.output) - size_of(spent)
             run.calls[child.id] = replace(child, output=spent)

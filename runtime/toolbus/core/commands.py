@@ -33,7 +33,22 @@ class Bundled:
     seconds: float
 
 
+@dataclass(frozen=True, slots=True)
+class FoldFailed:
+    """The record met a fault in toolbus itself. The aggregator logs it, and sets it aside."""
+
+    error: Exception
+
+
 Command = (
-    Bundled | ModelRequest | ScreenRequest | SendCall | SendSignal | DeleteBlobs | Input | Event
+    Bundled
+    | ModelRequest
+    | ScreenRequest
+    | SendCall
+    | SendSignal
+    | DeleteBlobs
+    | FoldFailed
+    | Input
+    | Event
 )
 """An `Input` is for another conversation's inbox."""

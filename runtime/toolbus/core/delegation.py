@@ -9,7 +9,7 @@ from toolbus.core.draft import Draft
 from toolbus.core.state import Call, Delegation, Run, Upward
 from toolbus.wire.agents import RunLimits
 from toolbus.wire.base import HOUR
-from toolbus.wire.events import ApprovalClosed, ApprovalRequested, CallDelegated
+from toolbus.wire.events import ApprovalClosed, ApprovalRequested, CallDelegated, CallUsage
 from toolbus.wire.ids import conversation_key, run_id
 from toolbus.wire.inbox import Cancel, ChildReport, Ending, Message
 from toolbus.wire.reports import Approval, RunResult
@@ -29,8 +29,12 @@ def start(draft: Draft, call: Call) -> None:
         problem = f"Not run: agents may call each other only {MAX_DEPTH} deep. Do it yourself."
         abandon(draft, call, "not_allowed", problem)
         return
-    # With the folder, because a call's id comes again if its conversation's name is used again.
-    conversation = f"{call.id}@{state.folder.rpartition('-')[2]}"
+    task = call.arguments.get("input")
+    if not isinstance(task, str):
+        abandon(draft, call, "invalid_arguments", "Not run: give the task as text, in `input`.")
+        return
+    # Without a stamp, the call's id comes again if its conversation's name is used again.
+    conversation = call.id if run.stamp else f"{call.id}@{state.folder.rpartition('-')[2]}"
     child = run_id(conversation, "")
     call.delegation, call.starts, call.queued_at = Delegation(run=child), 1, draft.now
     call.enter("waiting")
@@ -41,10 +45,12 @@ def start(draft: Draft, call: Call) -> None:
             id=child,
             conversation=conversation,
             agent=agent.model_copy(update={"limits": _within_budget(agent.limits, run)}),
-            input=call.arguments["input"],
+            input=task,
             context=run.message.context,
             parent=call.id,
             depth=run.message.depth + 1,
+            stamp=run.stamp or None,
+            derived=True,
         )
     )
 
@@ -65,7 +71,7 @@ def on_report(draft: Draft, call: Call, report: ChildReport) -> None:
     known = call.delegation
     if known is None or report.number <= known.reports:
         return
-    draft.spend(report.spent)
+    add_usage(draft, report)
     call.delegation = replace(known, reports=report.number)
     _pass_on_approvals(draft, call, report.waiting)
     if ending := report.ending:
@@ -74,6 +80,12 @@ def on_report(draft: Draft, call: Call, report: ChildReport) -> None:
             abandon(draft, call, "agent_failed", ending.text)
         else:
             close(draft, call, "ok", ending.text)
+
+
+def add_usage(draft: Draft, report: ChildReport) -> None:
+    if report.spent.input_tokens or report.spent.output_tokens:
+        draft.spend(report.spent)
+        draft.emit(CallUsage, call=report.id, usage=report.spent)
 
 
 def _pass_on_approvals(draft: Draft, call: Call, waiting: tuple[Approval, ...]) -> None:

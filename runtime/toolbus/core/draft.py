@@ -1,38 +1,52 @@
 """The working copy that one step of the fold changes, which keeps the step itself pure."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from toolbus.core.commands import Command, SendSignal
 from toolbus.core.state import Call, Conversation, ModelWork, Run, Work
-from toolbus.wire.base import MIB, Value, encode
-from toolbus.wire.events import Event
+from toolbus.wire.base import DAY
+from toolbus.wire.events import AddedEvent, Event
+from toolbus.wire.ids import nesting_of
 from toolbus.wire.inbox import Claim, Lease
 from toolbus.wire.signing import veiled
 from toolbus.wire.transcript import Entry, Usage
 from toolbus.wire.work import Signal
 
-# A snapshot, a model request and a run's last event must each fit in one record.
-MAX_CONVERSATION_BYTES = 7 * MIB
+# Users write "for ever" as a huge number, and sums of those would overflow.
+LONGEST_WAIT = 1000 * 365 * DAY
 
 
-def size_of(value: Value | None) -> int:
-    return len(encode(value)) if value else 0
+class Place(NamedTuple):
+    """Where and when a record was appended to `inbox`."""
+
+    partition: int
+    position: int
+    at: float
+    legacy: bool = False
+    """An aggregator of format version 1 may have folded the record already, and acted on it.
+    Folding it again must then give the same ids and grants, so some newer rules do not apply."""
 
 
 class Draft:
     """Calls and queued runs are shared with the old state: copy one before changing it."""
 
-    __slots__ = ("commands", "conversation", "now", "partition")
+    __slots__ = ("commands", "conversation", "is_full", "now", "place", "refused")
 
-    def __init__(self, state: Conversation, now: float, partition: int) -> None:
+    def __init__(self, state: Conversation, place: Place, *, is_full: bool = False) -> None:
         self.conversation = state.copy()
         if state.run:
             self.conversation.run = run = state.run.copy()
             run.model, run.calls = run.model and run.model.copy(), run.calls.copy()
-        self.now = now
-        self.partition = partition
+        self.place, self.now = place, place.at
+        self.is_full = is_full
+        """The record does not fit into the conversation, so what it carries must be left out."""
+        self.refused = False
+        """The record was turned down, and the old state stays as it is."""
         self.commands: list[Command] = []
+
+    def after(self, seconds: float) -> float:
+        return self.now + min(seconds, LONGEST_WAIT)
 
     @property
     def run(self) -> Run:
@@ -54,15 +68,8 @@ class Draft:
 
     def open_calls(self) -> list[Call]:
         """Children come before their parents."""
-        calls = map(self.open_work, sorted(self.run.calls, key=lambda id: -id.count("-")))
+        calls = map(self.open_work, sorted(self.run.calls, key=lambda id: -nesting_of(id)))
         return [call for call in calls if isinstance(call, Call)]
-
-    def has_room(self, size: int) -> bool:
-        state = self.conversation
-        held = state.run.size if state.run else 0
-        for run in state.queue:
-            held += run.size
-        return state.size + held + size <= MAX_CONVERSATION_BYTES
 
     def spend(self, usage: Usage) -> None:
         run = self.run
@@ -72,12 +79,15 @@ class Draft:
 
     def append(self, entry: Entry) -> None:
         self.conversation.transcript += (entry,)
-        self.conversation.size += size_of(entry)
 
     def emit(self, kind: type[Event], of: Run | None = None, /, **fields: Any) -> None:
         run = of or self.run
-        run.seq += 1
-        self.commands.append(kind(run=run.id, seq=run.seq, at=self.now, **fields))
+        if issubclass(kind, AddedEvent):
+            run.added_events += 1
+            fields |= {"seq": 0, "after": run.seq, "number": run.added_events}
+        else:
+            fields["seq"] = run.seq = run.seq + 1
+        self.commands.append(kind(run=run.id, stamp=run.stamp, at=self.now, **fields))
 
     def notify(self, kind: type[Event], run: str, /, **fields: Any) -> None:
         self.commands.append(kind(run=run, seq=0, at=self.now, **fields))
@@ -85,7 +95,8 @@ class Draft:
     def answer(
         self, asker: Claim | Lease, verdict: Literal["granted", "refused", "parked", "stop"]
     ) -> None:
-        signal = Signal(id=asker.id, nonce=veiled(asker.nonce), verdict=verdict)
+        inquiry = True if isinstance(asker, Claim) and asker.inquiry else None
+        signal = Signal(id=asker.id, nonce=veiled(asker.nonce), verdict=verdict, inquiry=inquiry)
         self.commands.append(SendSignal(asker.worker, signal))
 
     def stop_holder(self, work: Work) -> None:

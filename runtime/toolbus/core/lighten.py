@@ -3,7 +3,7 @@
 Only entries that no model has answered change, which keeps earlier thinking blocks valid.
 """
 
-from toolbus.core.draft import Draft, size_of
+from toolbus.core.draft import Draft
 from toolbus.wire.transcript import Bundle, CallOutput, Entry, Reply, UserMessage
 
 KEPT_CHARS = 2000
@@ -20,8 +20,7 @@ def lighten(draft: Draft, reason: str, kind: type[Bundle | UserMessage]) -> bool
         if isinstance(entry, Reply):
             break
         if isinstance(entry, kind):
-            entries[position] = lighter = _lighter(entry, reason)
-            state.size += size_of(lighter) - size_of(entry)
+            entries[position] = _lighter(entry, reason)
     before, state.transcript = state.transcript, tuple(entries)
     return state.transcript != before
 

@@ -1,11 +1,14 @@
 """What the aggregator remembers about a conversation. Snapshots store exactly this."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from toolbus.wire.base import JsonObject
 from toolbus.wire.inbox import Message, Plan, WorkerAddress
-from toolbus.wire.reports import Approval, CallReport
+from toolbus.wire.reports import Approval, CallReport, FinalStatus
 from toolbus.wire.tools import ToolPolicy
 from toolbus.wire.transcript import CallOutput, Entry, ModelCall, Prefix, Usage
 
@@ -13,7 +16,7 @@ Phase = Literal["queued", "running", "backoff", "parked", "screening", "waiting"
 """The last two are for a call whose step is being screened, and one that waits for children."""
 
 
-class _Copyable:
+class Copyable:
     def copy(self) -> Self:
         """The fold copies for each record, and `dataclasses.replace` takes ten times as long."""
         twin = object.__new__(type(self))
@@ -22,7 +25,7 @@ class _Copyable:
 
 
 @dataclass(kw_only=True)
-class Work(_Copyable):
+class Work(Copyable):
     """A model call or a tool call. It has at most one timer, which its phase decides."""
 
     id: str
@@ -108,6 +111,12 @@ class Call(Work):
     parent: str | None = None
     step: Stepping | None = None
     delegation: Delegation | None = None
+    granted: tuple[str, ...] = ()
+    """The nonces of the latest attempts, if the call is safe to repeat. Any of them may succeed."""
+    inquiries: tuple[str, ...] = ()
+    """The nonces of the latest inquiries, so that a repeat of one is not counted again."""
+    loss_counted: bool = False
+    """It was sent again after a lost worker, so the next inquiry is no sign of another."""
     in_doubt: bool = False
     """An earlier attempt of this idempotent write may have taken effect."""
     output: CallOutput | None = None
@@ -139,13 +148,21 @@ class Upward:
     waiting: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class RunEnd:
+    status: FinalStatus
+    reason: str | None = None
+    message: str | None = None
+    output: str | JsonObject | None = None
+
+
 @dataclass(kw_only=True)
-class Run(_Copyable):
+class Run(Copyable):
     message: Message
-    size: int
-    """Bytes that the run holds beside the transcript."""
+    stamp: int = 0
     submitted_at: float
     seq: int = 0
+    added_events: int = 0
     turn: int = 0
     deadline: float = 0
     parked_since: float | None = None
@@ -164,6 +181,10 @@ class Run(_Copyable):
     stepped: bool = False
     """One of its calls has taken a step."""
     upward: Upward | None = None
+    end: RunEnd | None = None
+    """Set once the run is over, while it waits to hear what its cancelled work has used."""
+    awaited: tuple[tuple[str, int], ...] = ()
+    """The ids of that work, each with the number of the last report that it has made."""
 
     @property
     def id(self) -> str:
@@ -179,15 +200,13 @@ class Resting(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class Conversation(_Copyable):
+class Conversation(Copyable):
     key: str
     folder: str
     """Of its blobs. A conversation that takes the name later gets another."""
     tenant: str | None = None
     transcript: tuple[Entry, ...] = ()
     prefix: Prefix | None = None
-    size: int = 0
-    """Bytes of the transcript and the prefix."""
     run: Run | None = None
     queue: tuple[Run, ...] = ()
     finished: tuple[str, ...] = ()
@@ -202,4 +221,15 @@ class Conversation(_Copyable):
     """Their fingerprints. Making such a call again needs approval."""
     children: tuple[str, ...] = ()
     """Keys of the latest conversations that it started, to delete them with it."""
+    stamps: tuple[str, ...] = ()
+    """Of the latest messages and deletions. The bus may repeat one after a deletion, and it must
+    not then be taken for a new one."""
+    deleted: bool = False
+    """Nothing but `stamps` is left. The next message begins a new conversation."""
+    closed: str | None = None
+    """Why its history could not be kept. It then refuses every message until it is deleted."""
     expires_at: float = 0
+    snapshot_bytes: Annotated[SkipJsonSchema[int], Field(exclude=True)] = field(
+        default=0, compare=False
+    )
+    """The size of its snapshot, or 0 if that has not been measured yet. It is not stored."""

@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from pydantic_core import to_json
-
 from toolbus.core import advice, calls
 from toolbus.core.closing import abandon, release_step
-from toolbus.core.draft import Draft, size_of
-from toolbus.core.opening import open_call, room_needed
+from toolbus.core.draft import Draft
+from toolbus.core.opening import open_call
 from toolbus.core.state import Call, Stepping
+from toolbus.wire.ids import nesting_of
 from toolbus.wire.inbox import Screened, Step
 from toolbus.wire.work import ScreenRequest
 
@@ -18,10 +17,12 @@ MAX_NESTING = 3
 
 def on_step(draft: Draft, call: Call, step: Step) -> None:
     """One step can be taken twice with different outcomes. The first wins."""
-    if not calls.counts(call, step, "ok"):
+    if not calls.counts(draft, call, step, "ok"):
         return
     run, prefix = draft.run, draft.conversation.prefix
-    assert prefix is not None
+    if prefix is None:
+        abandon(draft, call, "not_allowed", "Stopped: the conversation has no tools to call.")
+        return
     if problem := _problem(draft, call, step):
         abandon(draft, call, "not_allowed", problem)
         return
@@ -29,17 +30,17 @@ def on_step(draft: Draft, call: Call, step: Step) -> None:
     release_step(draft, call)
     call.attempt += 1
     call.failures = call.lapses = call.starts = 0
+    call.granted, call.loss_counted = (), False
     call.step = Stepping(
         number=number, state=step.state, asked=step.calls, first_attempt=call.attempt + 1
     )
     call.enter("screening")
-    run.size += len(to_json(step.state))
     run.stepped = True
     draft.commands.append(
         ScreenRequest(
             id=call.id,
             attempt=call.attempt,
-            inbox_partition=draft.partition,
+            inbox_partition=draft.place.partition,
             context=run.message.context,
             agent=run.message.agent,
             prefix=prefix,
@@ -55,19 +56,20 @@ def _problem(draft: Draft, call: Call, step: Step) -> str | None:
             f"Stopped: a turn takes {MAX_CALLS_WITH_CHILDREN:,} calls, counting those that its "
             "calls make. Do the rest in another turn."
         )
-    if call.id.count("-") >= 4 + 2 * MAX_NESTING:
+    if nesting_of(call.id) >= MAX_NESTING:
         return f"Stopped: calls may nest only {MAX_NESTING} deep. Make this one directly."
-    return None if draft.has_room(size_of(step)) else advice.STEP_DID_NOT_FIT
+    return advice.STEP_DID_NOT_FIT if draft.is_full else None
 
 
 def on_screened(draft: Draft, call: Call, screened: Screened) -> None:
     step = call.step
     if not step or call.phase != "screening" or screened.attempt != call.attempt:
         return
-    if not draft.has_room(size := room_needed(step.asked, screened.plans)):
+    if len(screened.plans) != len(step.asked):
+        return
+    if draft.is_full:
         abandon(draft, call, "not_allowed", advice.STEP_DID_NOT_FIT)
         return
-    draft.run.size += size
     ids = tuple(f"{call.id}-{step.number}-{position}" for position in range(len(step.asked)))
     call.step = replace(step, asked=(), children=ids)
     call.enter("waiting")

@@ -3,7 +3,7 @@
 from collections import deque
 
 from toolbus.wire import events
-from toolbus.wire.events import CallProgress, Event, TextDelta
+from toolbus.wire.events import AddedEvent, AnyEvent, CallProgress, Event, TextDelta
 
 MAX_EARLY_NOTICES = 1000
 MAX_NOTICES = 100_000
@@ -16,7 +16,10 @@ class Timeline:
     def __init__(self) -> None:
         self.events: list[Event] = []
         self._next = 1
-        self._waiting: dict[int, Event] = {}
+        self._waiting: dict[int, AnyEvent] = {}
+        self._added: dict[int, Event] = {}
+        """Events of added types that wait for the numbered event before them, by their number."""
+        self._last_added = 0
         self._early: deque[TextDelta | CallProgress] = deque(maxlen=MAX_EARLY_NOTICES)
         self._attempt = (0, 0)
         self._text: list[str] | None = None
@@ -28,11 +31,18 @@ class Timeline:
     def has_begun(self) -> bool:
         return bool(self.events)
 
-    def add(self, event: Event) -> None:
+    def add(self, event: AnyEvent) -> None:
+        if self.events and isinstance(self.events[-1], events.RunFinished):
+            return
         if isinstance(event, TextDelta | CallProgress):
             self._place(event)
-        elif event.seq >= self._next:
-            self._waiting.setdefault(event.seq, event)
+        elif isinstance(event, AddedEvent):
+            if event.number > self._last_added:
+                self._added[event.number] = event
+                self._take_added()
+        elif event.seq >= self._next or isinstance(event, events.RunFinished):
+            # After a loss of data, a run's end may have a number that was seen before.
+            self._waiting.setdefault(max(event.seq, self._next), event)
             self._take_what_is_next()
 
     def begin_at_oldest(self) -> None:
@@ -43,10 +53,19 @@ class Timeline:
     def _take_what_is_next(self) -> None:
         while event := self._waiting.pop(self._next, None):
             self._next += 1
-            self._follow(event)
-            self.events.append(event)
+            if not isinstance(event, events.UnknownEvent):
+                self._follow(event)
+                self.events.append(event)
+            if self._added:
+                self._take_added()
             for _ in range(len(self._early)):
                 self._place(self._early.popleft())
+
+    def _take_added(self) -> None:
+        for number, event in sorted(self._added.items()):
+            if isinstance(event, AddedEvent) and event.after < self._next:
+                self.events.append(self._added.pop(number))
+                self._last_added = number
 
     def _follow(self, event: Event) -> None:
         match event:
@@ -69,6 +88,7 @@ class Timeline:
             self.events.append(
                 TextDelta(
                     run=finished.run,
+                    stamp=finished.stamp,
                     seq=0,
                     at=finished.at,
                     turn=finished.turn,

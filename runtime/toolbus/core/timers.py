@@ -8,6 +8,8 @@ from toolbus.core.state import Conversation, Resting, Work
 # through the log, which shows that a renewal could have too.
 FIRST_LEASE_WAIT = 3.0
 SECOND_LEASE_WAIT = 6.0
+# The aggregator only estimates the bus's clock, so a timer may come this much before its time.
+CLOCK_TOLERANCE = 1.0
 
 
 class Timer(NamedTuple):
@@ -16,7 +18,7 @@ class Timer(NamedTuple):
 
 
 class Wake(NamedTuple):
-    """At a Unix time, or some seconds after the aggregator first sees the timer."""
+    """At a time on the bus's clock, or some seconds after the aggregator first sees the timer."""
 
     at: float | None = None
     after: float = 0
@@ -34,6 +36,14 @@ def timers(state: Conversation | Resting) -> dict[Timer, Wake]:
     if run.parked_since is None:
         needed[Timer(run.id, run.epoch)] = Wake(at=run.deadline)
     return needed
+
+
+def is_due(state: Conversation | Resting, timer: Timer, now: float | None) -> bool:
+    """Whether the timer is still needed, and has not come early by the bus's clock `now`."""
+    wake = timers(state).get(timer)
+    if wake is None:
+        return False
+    return wake.at is None or now is None or now >= wake.at - CLOCK_TOLERANCE
 
 
 def _wake(work: Work) -> Wake | None:

@@ -5,18 +5,21 @@ from itertools import takewhile
 
 from toolbus.core import calls, runs
 from toolbus.core.backoff import MAX_LAPSES, jitter, retry_delay
-from toolbus.core.draft import Draft, size_of
+from toolbus.core.draft import LONGEST_WAIT, Draft
 from toolbus.core.lighten import REJECTIONS, lighten
-from toolbus.core.opening import open_call, room_needed
+from toolbus.core.opening import open_call
 from toolbus.core.state import ModelWork
+from toolbus.wire.base import MINUTE
 from toolbus.wire.events import TurnFinished, TurnRetrying, TurnStarted
 from toolbus.wire.ids import call_id, turn_id
-from toolbus.wire.inbox import Claim, Turn, TurnFailed
+from toolbus.wire.inbox import Claim, Lease, Turn, TurnFailed
 from toolbus.wire.text import shorten
 from toolbus.wire.transcript import Bundle, Entry, UserMessage
 from toolbus.wire.work import ModelRequest
 
 MAX_CORRECTIONS = 2
+# A worker renews its lease whatever becomes of the model call, so the call needs a limit.
+MAX_MODEL_SECONDS = 30 * MINUTE
 
 
 def begin(draft: Draft) -> None:
@@ -28,17 +31,20 @@ def begin(draft: Draft) -> None:
         stop_at_limit(draft, "turn_limit", "turns", turns)
     elif not stop_if_spent(draft):
         run.turn += 1
-        run.model = ModelWork(id=turn_id(run.id, run.turn))
+        run.model = ModelWork(id=turn_id(run.id, run.stamp, run.turn))
         send(draft, run.model)
 
 
 def stop_if_spent(draft: Draft) -> bool:
+    """Returns whether it stopped the run."""
     limits, used = draft.run.message.agent.limits, draft.run.usage
     if limits.tokens and used.input_tokens + used.output_tokens >= limits.tokens:
         stop_at_limit(draft, "token_limit", "tokens", limits.tokens)
     elif limits.cost and (used.cost or 0) >= limits.cost:
         stop_at_limit(draft, "cost_limit", "cost", limits.cost)
-    return draft.conversation.run is None
+    else:
+        return False
+    return True
 
 
 def stop_at_limit(draft: Draft, reason: str, limit: str, value: float) -> None:
@@ -57,7 +63,8 @@ def send(draft: Draft, work: ModelWork) -> None:
         ModelRequest(
             id=work.id,
             attempt=work.attempt,
-            inbox_partition=draft.partition,
+            inbox_partition=draft.place.partition,
+            workers_lost=work.lapses or None,
             context=message.context,
             agent=message.agent,
             turn=draft.run.turn,
@@ -79,28 +86,32 @@ def on_claim(draft: Draft, work: ModelWork, claim: Claim) -> None:
     draft.emit(TurnStarted, turn=draft.run.turn, attempt=work.attempt, model=model)
 
 
+def on_lease(draft: Draft, work: ModelWork, lease: Lease) -> None:
+    if not work.held_by(lease.nonce):
+        draft.answer(lease, "stop")
+    elif lease.elapsed > MAX_MODEL_SECONDS and not draft.place.legacy:
+        draft.stop_holder(work)
+        on_lapse(draft, work, f"The model call did not end within {MAX_MODEL_SECONDS} s.")
+    else:
+        work.renew()
+
+
 def on_turn(draft: Draft, work: ModelWork, turn: Turn) -> None:
     if work.replied or not work.held_by(turn.nonce):
         return
     run, state = draft.run, draft.conversation
     draft.spend(turn.usage)
-    held = room_needed(turn.reply.calls, turn.plans)
-    if not draft.has_room(size_of(turn) + held):
-        runs.finish(draft, "stopped", "conversation_too_large", runs.TOO_LARGE)
-        return
     text = turn.reply.text if turn.shown is None else turn.shown
     draft.emit(TurnFinished, turn=run.turn, text=text, usage=turn.usage, streamed=turn.streamed)
     if turn.guarded:
         _replace_tail(draft, len(turn.guarded), turn.guarded)
     if turn.prefix and not state.prefix:
         state.prefix = turn.prefix
-        state.size += size_of(turn.prefix)
     if turn.stop == "refused" or not turn.plans:
         run.model = None
         _on_reply_without_calls(draft, turn, text)
         return
     draft.append(turn.reply)
-    run.size += held
     work.replied = True
     work.renew()
     for position, (asked, plan) in enumerate(zip(turn.reply.calls, turn.plans, strict=True)):
@@ -113,8 +124,7 @@ def on_turn(draft: Draft, work: ModelWork, turn: Turn) -> None:
 
 def _replace_tail(draft: Draft, count: int, entries: Sequence[Entry]) -> None:
     state = draft.conversation
-    kept = len(state.transcript) - count
-    state.size += sum(map(size_of, entries)) - sum(map(size_of, state.transcript[kept:]))
+    kept = max(len(state.transcript) - count, 0)
     state.transcript = (*state.transcript[:kept], *entries)
 
 
@@ -153,24 +163,35 @@ def on_published(draft: Draft, work: ModelWork, nonce: str | None) -> None:
         draft.run.model = None
 
 
-def on_lapse(draft: Draft, work: ModelWork) -> None:
+def _publish_calls(draft: Draft) -> None:
+    """For a worker that may not have done so after its turn."""
+    draft.run.model = None
+    for call in draft.open_calls():
+        if call.awaits(1):
+            calls.publish(draft, call)
+
+
+def on_lapse(
+    draft: Draft,
+    work: ModelWork,
+    problem: str = "The model worker stopped before the model answered.",
+) -> None:
     if work.replied:
-        draft.run.model = None
-        for call in draft.open_calls():
-            if call.awaits(1):
-                calls.publish(draft, call)
+        _publish_calls(draft)
         return
     work.lapses += 1
-    problem = "The model worker stopped before the model answered."
     if work.lapses < MAX_LAPSES:
         _retry(draft, work, "worker_lost", problem)
     else:
         problem += f" That happened {MAX_LAPSES} times: see the model workers' logs."
+        draft.run.model = None
         runs.finish(draft, "failed", "worker_lost", problem)
 
 
 def on_release(draft: Draft, work: ModelWork) -> None:
-    if work.phase == "running":
+    if work.replied:
+        _publish_calls(draft)
+    elif work.phase == "running":
         _retry(draft, work, "worker_lost", "The model worker had to stop.")
     else:
         send(draft, work)
@@ -225,5 +246,5 @@ def _retry(draft: Draft, work: ModelWork, reason: str, message: str, delay: floa
 
 
 def _delay(work: ModelWork, failure: TurnFailed) -> float:
-    asked = max(failure.retry_after or 0, 0) * (1 + jitter(work) / 4)
+    asked = min(max(failure.retry_after or 0, 0), LONGEST_WAIT) * (1 + jitter(work) / 4)
     return max(asked, retry_delay(work, work.attempt))

@@ -1,7 +1,8 @@
 """A run as its events show it, for the client, the command line and the gateway alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Self
 
 from toolbus.errors import NotFound
@@ -16,37 +17,44 @@ class RunView:
     submitted: events.RunSubmitted | None = None
     final: RunResult | None = None
     seq: int = 0
+    stamp: int = 0
+    position: events.Position = (0, 0)
     turns: int = 0
     usage: Usage = field(default_factory=Usage)
     calls: dict[str, CallReport] = field(default_factory=dict)
     approvals: dict[str, events.ApprovalRequested] = field(default_factory=dict)
-    last: events.Event | None = None
+    last: events.AnyEvent | None = None
+    """The latest numbered event."""
 
     @classmethod
-    def of(cls, history: Iterable[events.Event]) -> Self:
+    def of(cls, history: Iterable[events.AnyEvent]) -> Self:
         view = cls()
         for event in history:
             view.apply(event)
         return view
 
-    def apply(self, event: events.Event) -> None:
-        """Take the run's next event. Repeats and notices change nothing."""
-        if event.seq <= self.seq:
-            return
-        self.seq, self.last = event.seq, event
+    def apply(self, event: events.AnyEvent) -> bool:
+        """Take the run's next event. Repeats and notices change nothing, and give False."""
+        position = events.position_of(event)
+        if not position or position <= self.position or (self.seq and event.stamp != self.stamp):
+            return False
+        self.position, self.stamp = position, event.stamp
+        if event.seq:
+            self.seq, self.last = event.seq, event
         match event:
             case events.RunSubmitted():
                 self.submitted = event
             case events.TurnStarted():
                 self.turns = event.turn
-            case events.TurnFinished():
+            case events.TurnFinished() | events.CallUsage():
                 self.usage += event.usage
             case events.RunFinished():
                 self.final = event.result
             case _:
                 self._apply_to_call(event)
+        return True
 
-    def _apply_to_call(self, event: events.Event) -> None:
+    def _apply_to_call(self, event: events.AnyEvent) -> None:
         match event:
             case events.CallRequested():
                 self.calls[event.call] = CallReport(
@@ -122,7 +130,7 @@ class RunView:
         return ["a model worker"]
 
 
-def check_decision(history: Iterable[events.Event], ours: Decision) -> bool:
+def check_decision(history: Iterable[events.AnyEvent], ours: Decision) -> bool:
     """Whether it has counted yet. Raises `NotFound` if something else came first."""
     for event in history:
         if isinstance(event, events.ApprovalDecided) and event.call == ours.id:
@@ -133,3 +141,25 @@ def check_decision(history: Iterable[events.Event], ours: Decision) -> bool:
         if isinstance(event, events.CallFinished) and event.report.id == ours.id:
             raise NotFound(f"Call {ours.id} ended before the decision came: {event.report.error}")
     return False
+
+
+def latest_run(found: Sequence[events.AnyEvent]) -> list[events.AnyEvent]:
+    """From what the topic holds under one run's id and its conversation's key, in the topic's
+    order: the events of the latest run that had this id, once each. Empty if it was deleted."""
+    firsts = dict.fromkeys(
+        (event.at, type(event) is events.ConversationDeleted, event.stamp)
+        for event in found
+        if isinstance(event, events.RunSubmitted | events.ConversationDeleted)
+    )
+    # A replay repeats older events later in the topic, so their times decide before their order.
+    since, is_deleted, stamp = max(reversed(firsts), key=itemgetter(0), default=(0, False, None))
+    if is_deleted:
+        return []
+    placed = {
+        position: event
+        for event in found
+        if (position := events.position_of(event))
+        and stamp in (None, event.stamp)
+        and (stamp or event.at >= since)
+    }
+    return [placed[position] for position in sorted(placed)]

@@ -16,7 +16,7 @@ from toolbus.core.view import RunView
 from toolbus.errors import BusUnavailable
 from toolbus.index import RunIndex
 from toolbus.wire.base import HOUR
-from toolbus.wire.events import Event, RunFinished, RunSubmitted
+from toolbus.wire.events import AnyEvent, Event, RunFinished, RunRepeated, RunSubmitted
 from toolbus.wire.topics import DELTAS, EVENTS
 
 CATCH_UP_SECONDS = 10.0
@@ -24,6 +24,7 @@ MAX_WATCHERS = 10_000
 # Streamed text is kept, so that a reader who comes in mid-turn gets its start.
 RUNS_WITH_TEXT = 2000
 RECORDS_OF_TEXT = 2000
+REMEMBERED_ANSWERS = 10_000
 
 
 class Watch:
@@ -31,10 +32,14 @@ class Watch:
         self.timeline = Timeline()
         self.news = asyncio.Event()
         self.closed = False
+        self._stamp = 0
 
-    def add(self, events: Sequence[Event]) -> None:
+    def add(self, events: Sequence[AnyEvent]) -> None:
         for event in events:
-            self.timeline.add(event)
+            self._stamp = self._stamp or (event.stamp if event.seq else 0)
+            # An earlier run may have had the same id, and a replay can repeat its events.
+            if event.stamp == self._stamp or not (self._stamp and (event.stamp or event.seq)):
+                self.timeline.add(event)
         self.news.set()
 
     async def events(self) -> AsyncIterator[Event]:
@@ -59,7 +64,9 @@ class Mirror:
         self._watches: dict[str, set[Watch]] = {}
         self._watchers = 0
         self._text: OrderedDict[str, deque[Delivery]] = OrderedDict()
-        self._pruned_at = time.time()
+        self._pruned_at = 0.0
+        self._answered: OrderedDict[tuple[str, int], None] = OrderedDict()
+        self._news = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         events, deltas = await self._bus.spans(EVENTS.name), await self._bus.spans(DELTAS.name)
@@ -112,6 +119,12 @@ class Mirror:
         await self.catch_up(run)
         return view if (view := self.index.view(run)).seq else None
 
+    async def answer_to(self, run: str, stamp: int) -> None:
+        """Wait until an aggregator has taken that submit as a new run, or as a repeat."""
+        while (run, stamp) not in self._answered and (run, 0) not in self._answered:
+            self._news.clear()
+            await self._news.wait()
+
     def check_room(self) -> None:
         if self._watchers >= MAX_WATCHERS:
             raise BusUnavailable(
@@ -141,7 +154,7 @@ class Mirror:
             watch.news.set()
 
     async def _read(self, records: Sequence[Delivery]) -> None:
-        numbered: list[Event] = []
+        numbered: list[AnyEvent] = []
         # A call's last progress is sent before its result, and would be dropped after it.
         for record in sorted(records, key=lambda each: each.partition.topic != DELTAS.name):
             is_text, watches = record.partition.topic == DELTAS.name, self._watches.get(record.key)
@@ -156,9 +169,19 @@ class Mirror:
         for event in numbered:
             if isinstance(event, RunFinished):
                 self._text.pop(event.run, None)
-        if (now := time.time()) > self._pruned_at + HOUR and EVENTS.retention:
+            elif isinstance(event, RunSubmitted | RunRepeated):
+                self._note_answer(event)
+        if (now := records[-1].at) > self._pruned_at + HOUR and EVENTS.retention:
             self._pruned_at = now
             self.index.forget_before(now - EVENTS.retention)
+
+    def _note_answer(self, event: RunSubmitted | RunRepeated) -> None:
+        # The answer of an aggregator of format version 1 has no stamp, and is always a repeat here.
+        if event.stamp or isinstance(event, RunRepeated):
+            self._answered[event.run, event.stamp] = None
+            if len(self._answered) > REMEMBERED_ANSWERS:
+                self._answered.popitem(last=False)
+            self._news.set()
 
     def _keep_text(self, record: Delivery) -> None:
         self._text.setdefault(record.key, deque(maxlen=RECORDS_OF_TEXT)).append(record)

@@ -59,7 +59,7 @@ class _Server(uvicorn.Server):
 
 
 @dataclass(frozen=True, slots=True)
-class _Gateway:
+class _Gateway(Role):
     mirror: Mirror
 
     def problem(self) -> str | None:
@@ -82,7 +82,7 @@ async def gateway(
         role = _Gateway(mirror)
 
         async def probe(path: str) -> Answer:
-            return await answer_probe(path, role.problem)
+            return await answer_probe(path, lambda: bus.problem() or role.problem())
 
         api = build_api(Backend(deployment, client, mirror, tools, agents), probe)
         config = uvicorn.Config(

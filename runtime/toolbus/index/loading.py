@@ -3,7 +3,7 @@
 from toolbus.bus import Bus, Delivery, Partition, Span, read_spans
 from toolbus.client.history import CLOCK_SLACK, FIRST_WINDOW, events_in
 from toolbus.index.store import RunIndex
-from toolbus.wire.events import Event
+from toolbus.wire.events import AnyEvent
 from toolbus.wire.topics import EVENTS
 
 # A run's summary is written once for each batch that changes it.
@@ -12,7 +12,7 @@ _BATCH_EVENTS = 2000
 
 async def load_index(bus: Bus, since: float = 0) -> RunIndex:
     """It has every run that was submitted from `since` until now, and perhaps earlier ones."""
-    index, batch = RunIndex(), list[Event]()
+    index, batch = RunIndex(), list[AnyEvent]()
 
     def take(record: Delivery) -> None:
         batch.extend(events_in(record))

@@ -3,22 +3,27 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated
 
-from pydantic import Field, TypeAdapter
+from pydantic_core import from_json
 
 from toolbus.core.view import RunView
 from toolbus.index.rows import OpenApproval, RunSummary, open_approval, summary_of
 from toolbus.index.stats import CallFacts, facts_of
 from toolbus.wire.base import encode, tenant_of
-from toolbus.wire.events import CallFinished, ConversationDeleted, Event, RunSubmitted
+from toolbus.wire.events import (
+    AnyEvent,
+    CallFinished,
+    ConversationDeleted,
+    RunSubmitted,
+    position_of,
+    read_event,
+)
 from toolbus.wire.ids import key_of_conversation, run_of
 
-_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
 _TABLES = """
 PRAGMA journal_mode = OFF;
 PRAGMA secure_delete = ON;
-CREATE TABLE events (run, seq, at, json, PRIMARY KEY (run, seq));
+CREATE TABLE events (run, seq, number, stamp, at, json, PRIMARY KEY (run, seq, number));
 CREATE TABLE runs (run PRIMARY KEY, at, agent, status, tenant, json);
 CREATE INDEX runs_by_time ON runs (at, run);
 CREATE TABLE approvals (call PRIMARY KEY, run, at, tenant, json);
@@ -61,30 +66,45 @@ class RunIndex:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, events: Iterable[Event]) -> set[str]:
+    def add(self, events: Iterable[AnyEvent]) -> set[str]:
         """Take events in their topic's order, repeats included. Returns the runs that changed."""
         changed: set[str] = set()
         with self._db:
             for event in events:
                 if isinstance(event, ConversationDeleted):
                     changed.update(self._forget_conversation(event))
-                elif event.seq and self._keep(event):
+                elif self._keep(event):
                     changed.add(event.run)
             for run in changed & self._open.keys():
                 self._summarise(run, self._open[run])
         return changed
 
-    def _keep(self, event: Event) -> bool:
-        if isinstance(event, RunSubmitted):
-            # An id can be used again once its conversation has expired.
-            earlier = "SELECT 1 FROM events WHERE run = ? AND at < ? LIMIT 1"
-            if self._db.execute(earlier, [event.run, event.at]).fetchone():
-                self._forget([event.run])
-        row = [event.run, event.seq, event.at, encode(event)]
-        if not self._db.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", row).rowcount:
+    def _is_of_latest_run(self, event: AnyEvent) -> bool:
+        """An id is used again once its conversation has forgotten it. The later run wins."""
+        view = self._open.get(event.run)
+        if view and not isinstance(event, RunSubmitted):
+            return event.stamp == view.stamp
+        first = "SELECT stamp, at FROM events WHERE run = ? ORDER BY seq LIMIT 1"
+        stamp, at = self._db.execute(first, [event.run]).fetchone() or (event.stamp, event.at)
+        if (
+            isinstance(event, RunSubmitted)
+            and (stamp, at) != (event.stamp, event.at)
+            and event.at >= at
+        ):
+            self._forget([event.run])
+            return True
+        return bool(event.stamp == stamp)
+
+    def _keep(self, event: AnyEvent) -> bool:
+        position = position_of(event)
+        if position is None or not self._is_of_latest_run(event):
+            return False
+        row = [event.run, *position, event.stamp, event.at, encode(event)]
+        insert = "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?)"
+        if not self._db.execute(insert, row).rowcount:
             return False
         view = self._open.get(event.run)
-        if view is None or event.seq <= view.seq:
+        if view is None or position <= view.position:
             self._open[event.run] = self.view(event.run)
         else:
             view.apply(event)
@@ -130,9 +150,9 @@ class RunIndex:
             self._open.pop(run, None)
         return runs
 
-    def events(self, run: str, after: int = 0) -> list[Event]:
-        query = "SELECT json FROM events WHERE run = ? AND seq > ? ORDER BY seq"
-        return [_EVENT.validate_json(json) for (json,) in self._db.execute(query, [run, after])]
+    def events(self, run: str) -> list[AnyEvent]:
+        rows = self._db.execute("SELECT json FROM events WHERE run = ? ORDER BY seq, number", [run])
+        return [event for (json,) in rows if (event := read_event(from_json(json)))]
 
     def view(self, run: str) -> RunView:
         return RunView.of(self.events(run))

@@ -11,7 +11,7 @@ from toolbus.catalog import Deployment
 from toolbus.tools.secrets import scrub
 from toolbus.wire.base import encode
 from toolbus.wire.events import CallProgress, Event, EventBatch, TextDelta
-from toolbus.wire.ids import run_of
+from toolbus.wire.ids import run_of, stamp_of
 from toolbus.wire.text import encodable, shorten
 from toolbus.wire.topics import DELTAS
 from toolbus.wire.work import ModelRequest
@@ -26,7 +26,7 @@ class _Stream(ABC):
     """The first piece goes at once. Later ones gather until the record before is acknowledged."""
 
     def __init__(self, deployment: Deployment, work: str) -> None:
-        self._deployment, self._run = deployment, run_of(work)
+        self._deployment, self._run, self._stamp = deployment, run_of(work), stamp_of(work)
         self._loop = asyncio.get_running_loop()
         self._sending: asyncio.Task[None] | None = None
         self._closed = False
@@ -76,6 +76,7 @@ class TextStream(_Stream):
         self._pieces, self._offset = [], offset + len(text)
         delta = TextDelta(
             run=self._run,
+            stamp=self._stamp,
             seq=0,
             at=time.time(),
             turn=self._turn,
@@ -105,7 +106,7 @@ class ProgressStream(_Stream):
     def _take(self) -> tuple[Event, ...]:
         messages = [self._messages.popleft() for _ in range(len(self._messages))]
         return tuple(
-            CallProgress(run=self._run, seq=0, at=at, call=self._call, text=text)
+            CallProgress(run=self._run, stamp=self._stamp, seq=0, at=at, call=self._call, text=text)
             for at, text in messages
         )
 

@@ -6,6 +6,8 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextvars import Context, copy_context
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,10 +19,12 @@ from toolbus.errors import ConfigError
 from toolbus.services.deltas import ProgressStream
 from toolbus.services.holds import Holds
 from toolbus.services.role import Role
+from toolbus.services.threads import name_task
 from toolbus.services.tool_call import CallServer
 from toolbus.services.work_loop import Lane, Ticket, WorkLoop
 from toolbus.telemetry import metrics
 from toolbus.tools import Tool, Toolkit
+from toolbus.tools.loops import APP_LOOP, entered_on, on_loop
 from toolbus.wire.base import Decoder
 from toolbus.wire.tools import Route, ToolEntry
 from toolbus.wire.topics import INBOX, Topic, executor_group, tool_topic, toolkit_topic
@@ -57,7 +61,8 @@ async def executor(
             await catalog.announce(service, [shelf.add(tool, tool) for tool in plain])
         for kit in tools:
             if isinstance(kit, Toolkit):
-                await stack.enter_async_context(kit.serve(partial(shelf.restock, kit)))
+                serving = partial(kit.serve, partial(shelf.restock, kit))
+                await stack.enter_async_context(entered_on(APP_LOOP.get(), serving))
         holds = await stack.enter_async_context(Holds(deployment))
         server, in_flight = CallServer(resources, blobs), Counter[str]()
         lanes = {
@@ -69,21 +74,43 @@ async def executor(
             tool = shelf.tools.get((ticket.record.partition.topic, call.tool))
             progress = ProgressStream(deployment, call.id)
             name = tool.name if tool else metrics.OTHER
+            name_task(f"Tool {name}, in call {call.id},")
             in_flight[name] += 1
             try:
                 with holds.hold(call, ticket) as hold, closing(progress):
                     await server.serve(tool, call, hold, progress)
             finally:
-                in_flight[name] -= 1
+                if ticket.straggler:
+                    ticket.straggler.add_done_callback(lambda _: in_flight.subtract([name]))
+                else:
+                    in_flight[name] -= 1
 
         async def gauge() -> None:
             for _, name in shelf.tools:
                 metrics.TOOL_IN_FLIGHT.labels(metrics.bounded(name)).set(in_flight[name])
 
         stack.enter_context(metrics.gauging(gauge))
-        loop = WorkLoop[ToolCall](bus, executor_group(service), lanes, Decoder(ToolCall), handle)
+        loop = WorkLoop[ToolCall](
+            bus, executor_group(service), lanes, Decoder(ToolCall), handle, holds.earliest_bus_time
+        )
         stack.push_async_callback(loop.close, drain_seconds)
-        yield loop
+        yield _Executor(loop, shelf)
+
+
+@dataclass(frozen=True, slots=True)
+class _Executor(Role):
+    loop: WorkLoop[ToolCall]
+    shelf: "_Shelf"
+
+    def problem(self) -> str | None:
+        return self.loop.problem()
+
+    def failure(self) -> str | None:
+        return self.loop.failure()
+
+    def longest_stall(self) -> float:
+        timeouts = (tool.policy.timeout for tool in self.shelf.tools.values())
+        return max(timeouts, default=self.loop.longest_stall())
 
 
 class _Shelf:
@@ -93,6 +120,7 @@ class _Shelf:
         self.tools: dict[tuple[str, str], Tool] = {}
         self._bus, self._service, self._partitions = deployment.bus, service, partitions
         self._restocking = asyncio.Lock()
+        self._loop = asyncio.get_running_loop()
 
     def add(self, tool: Tool, source: Tool | Toolkit) -> ToolEntry:
         topic = topic_of(source).name
@@ -107,6 +135,10 @@ class _Shelf:
         )
 
     async def restock(self, kit: Toolkit, tools: Sequence[Tool]) -> None:
+        """A toolkit calls this on the app loop."""
+        await on_loop(self._loop, partial(self._restock, kit, tools))
+
+    async def _restock(self, kit: Toolkit, tools: Sequence[Tool]) -> None:
         topic = topic_of(kit).name
         async with self._restocking, ToolCatalog(self._bus) as catalog:
             self.tools = {key: tool for key, tool in self.tools.items() if key[0] != topic}
@@ -132,6 +164,16 @@ class _Shelf:
 async def _enter_lifespan(stack: AsyncExitStack, lifespan: Callable[[], Any] | None) -> Any:
     if lifespan is None:
         return None
+    entering = entered_on(APP_LOOP.get(), partial(_living, lifespan))
+    resources, variables = await stack.enter_async_context(entering)
+    # Tools see the context variables that the lifespan has set, though it runs in another task.
+    for variable, value in variables.items():
+        variable.set(value)
+    return resources
+
+
+@asynccontextmanager
+async def _living(lifespan: Callable[[], Any]) -> AsyncIterator[tuple[Any, Context]]:
     if inspect.isasyncgenfunction(lifespan):
         lifespan = asynccontextmanager(lifespan)
     try:
@@ -142,9 +184,11 @@ async def _enter_lifespan(stack: AsyncExitStack, lifespan: Callable[[], Any] | N
             f"The app's lifespan failed to start ({type(error).__name__}: {error}). It must be an "
             "async function without arguments that yields once."
         ) from error
-    # Told of no error, so that the code after its `yield` always runs.
-    stack.push_async_callback(manager.__aexit__, None, None, None)
-    return resources
+    try:
+        yield resources, copy_context()
+    finally:
+        # Told of no error, so that the code after its `yield` always runs.
+        await manager.__aexit__(None, None, None)
 
 
 async def _create_topics(deployment: Deployment, tools: Sequence[Tool | Toolkit]) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from toolbus.blobs import Blobs
 from toolbus.bus import Unsendable
 from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog
 from toolbus.core.choice import choice_at, is_possible
+from toolbus.core.draft import LONGEST_WAIT
 from toolbus.core.runs import TOO_LARGE
 from toolbus.errors import BusUnavailable
 from toolbus.providers import Prompt, ProviderError
@@ -22,13 +22,24 @@ from toolbus.services.holds import Hold, Holds
 from toolbus.services.models import Models
 from toolbus.services.planning import Planner
 from toolbus.services.role import Role
+from toolbus.services.threads import name_task
 from toolbus.services.work_loop import Lane, Ticket, WorkLoop
-from toolbus.wire.base import Decoder
+from toolbus.wire.base import Decoder, encode
 from toolbus.wire.ids import call_id
-from toolbus.wire.inbox import Plan, Published, Release, Screened, Turn, TurnFailed, Undeliverable
+from toolbus.wire.inbox import (
+    SMALL_TURN_BYTES,
+    SMALL_TURN_CALLS,
+    Plan,
+    Published,
+    Release,
+    Screened,
+    Turn,
+    TurnFailed,
+    Undeliverable,
+)
 from toolbus.wire.text import encodable, shorten
 from toolbus.wire.topics import MODEL_REQUESTS, MODEL_WORKER_GROUP
-from toolbus.wire.transcript import Entry, Prefix, Reply
+from toolbus.wire.transcript import Entry, Prefix
 from toolbus.wire.work import REQUEST_SHAPE, ModelRequest, ScreenRequest, ToolCall
 
 log = logging.getLogger(__name__)
@@ -60,7 +71,12 @@ async def model_worker(
         worker = _ModelWorker(deployment, Planner(tools, agents, blobs), holds, models, code)
         lanes = {MODEL_REQUESTS.name: Lane(concurrency)}
         loop = WorkLoop[ModelRequest | ScreenRequest](
-            deployment.bus, MODEL_WORKER_GROUP, lanes, Decoder(REQUEST_SHAPE), worker.handle
+            deployment.bus,
+            MODEL_WORKER_GROUP,
+            lanes,
+            Decoder(REQUEST_SHAPE),
+            worker.handle,
+            holds.earliest_bus_time,
         )
         stack.push_async_callback(loop.close, drain_seconds)
         yield loop
@@ -75,9 +91,11 @@ class _ModelWorker:
     code: Mapping[str, Any]
 
     async def handle(self, request: ModelRequest | ScreenRequest, ticket: Ticket) -> None:
+        name_task(f"The code of agent {request.agent.name}, in {request.id},")
         with self.holds.hold(request, ticket) as hold:
             if isinstance(request, ScreenRequest):
-                await self._screen_step(request, hold)
+                if await hold.is_wanted():
+                    await self._screen_step(request, hold)
                 return
             model = request.agent.models[request.model]
             if wait := self.models.wait_for(model):
@@ -97,7 +115,10 @@ class _ModelWorker:
             except asyncio.CancelledError:
                 hold.report(Release)
                 raise
-            if isinstance(ended, asyncio.Task) and not ended.cancelled():
+            if ended == "stopped":
+                # A sub-agent's run waits to hear whether the model had answered, and at what cost.
+                await hold.report(Release)
+            elif isinstance(ended, asyncio.Task) and not ended.cancelled():
                 ended.result()
 
     async def _screen_step(self, request: ScreenRequest, hold: Hold) -> None:
@@ -113,7 +134,9 @@ class _ModelWorker:
 
     async def _take_turn(self, request: ModelRequest, hold: Hold) -> None:
         try:
-            reply, plans = await self._ask(request, hold)
+            turn = await self._ask(request, hold)
+            # A call may be claimed as soon as it is published, so its turn must be in first.
+            await hold.post(turn)
         except Exception as error:
             failure = _as_provider_error(error)
             log.info("Turn %s failed: %s", request.id, failure)
@@ -125,15 +148,19 @@ class _ModelWorker:
                 retry_after=failure.retry_after,
             )
             return
-        if any(plan.route for plan in plans):
-            await self._publish(request, reply, plans)
-            hold.vacate()
-            # Only a lease waits for this, so those of many turns leave in one request.
-            await asyncio.sleep(-asyncio.get_running_loop().time() % PUBLISHED_SECONDS)
-            await hold.report(Published)
+        if not any(plan.route for plan in turn.plans):
+            return
+        if hold.may_have_lapsed or not _is_small(turn):
+            # The fold may reject this turn, and reads run unasked. So the fold publishes its calls.
+            await hold.report(Release)
+            return
+        await self._publish(request, turn, hold.latest_bus_time)
+        hold.vacate()
+        # Only a lease waits for this, so those of many turns leave in one request.
+        await asyncio.sleep(-asyncio.get_running_loop().time() % PUBLISHED_SECONDS)
+        await hold.report(Published)
 
-    async def _ask(self, request: ModelRequest, hold: Hold) -> tuple[Reply, tuple[Plan, ...]]:
-        """Call the model, and return once its turn is in the inbox."""
+    async def _ask(self, request: ModelRequest, hold: Hold) -> Turn:
         agent, code = request.agent, AgentCode(request, self.code)
         prefix = request.prefix or await self.planner.pin(agent)
         transcript = request.transcript
@@ -160,8 +187,7 @@ class _ModelWorker:
             verdict = Verdict(shown="" if code.output else None, halt=halt)
         else:
             verdict = await judge_answer(reply.text, stop, agent, code)
-        # A call may be claimed as soon as it is published, so its turn must be in first.
-        await hold.report(
+        return hold.record(
             Turn,
             reply=reply,
             stop=stop,
@@ -172,18 +198,17 @@ class _ModelWorker:
             guarded=guarded,
             **verdict._asdict(),
         )
-        return reply, plans
 
-    async def _publish(self, request: ModelRequest, reply: Reply, plans: tuple[Plan, ...]) -> None:
+    async def _publish(self, request: ModelRequest, turn: Turn, now: float) -> None:
         sends = {}
-        for position, (asked, plan) in enumerate(zip(reply.calls, plans, strict=True)):
+        for position, (asked, plan) in enumerate(zip(turn.reply.calls, turn.plans, strict=True)):
             if plan.route and plan.policy:
                 call = ToolCall(
                     id=call_id(request.id, request.attempt, position),
                     attempt=1,
                     inbox_partition=request.inbox_partition,
                     context=request.context,
-                    expires_at=time.time() + plan.policy.queue_timeout,
+                    expires_at=now + min(plan.policy.queue_timeout, LONGEST_WAIT),
                     tool=plan.tool,
                     arguments=plan.arguments_or(asked.arguments),
                     claim=plan.policy.needs_claim,
@@ -195,6 +220,10 @@ class _ModelWorker:
                 await ack
             except Unsendable as error:
                 await self.deployment.post(Undeliverable(id=id, attempt=1, cause=str(error)))
+
+
+def _is_small(turn: Turn) -> bool:
+    return len(turn.plans) <= SMALL_TURN_CALLS and len(encode(turn)) <= SMALL_TURN_BYTES
 
 
 def _prompt(request: ModelRequest, prefix: Prefix, transcript: Sequence[Entry]) -> Prompt:

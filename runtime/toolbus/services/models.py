@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from toolbus.core.breaker import Breaker
 from toolbus.providers import (
@@ -18,6 +19,7 @@ from toolbus.providers import (
     load_provider,
 )
 from toolbus.services.model_meter import measured
+from toolbus.tools.loops import APP_LOOP, on_loop
 from toolbus.wire.models import ModelSpec
 
 
@@ -54,7 +56,9 @@ class Models:
             )
 
         async def ask(prompt: Prompt) -> Completion:
-            completion = await provider.complete(prompt)
+            # A scripted model's steps are the user's code.
+            loop = APP_LOOP.get() if model.name in self._scripts else None
+            completion = await on_loop(loop, partial(provider.complete, prompt))
             if tariff is None:
                 return completion
             usage = completion.usage.model_copy(update={"cost": tariff(completion.usage)})

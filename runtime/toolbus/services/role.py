@@ -1,16 +1,26 @@
 """What every running role offers to whoever started it."""
 
 import asyncio
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 from toolbus.errors import BusUnavailable
+from toolbus.tools.guarding import GUARD_SECONDS
 
 JOIN_SECONDS = 60.0
 
 
-class Role(Protocol):
+class Role(ABC):
+    @abstractmethod
     def problem(self) -> str | None:
         """Why it is not ready. None means announced and consuming."""
+
+    def failure(self) -> str | None:
+        """Why only a restart will make it work again."""
+        return None
+
+    def longest_stall(self) -> float:
+        """For how many seconds the user's code may rightly keep the app loop to itself."""
+        return GUARD_SECONDS
 
 
 async def until_ready(role: Role) -> None:

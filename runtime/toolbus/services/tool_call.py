@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from toolbus.blobs import Blobs
@@ -15,12 +16,16 @@ from toolbus.services.endings import Ending, ending_of, failure, finish, needs_f
 from toolbus.services.holds import Hold
 from toolbus.telemetry import tracing
 from toolbus.tools import Context, InvalidArguments, Tool, ToolError
+from toolbus.tools.loops import on_app_loop
 from toolbus.wire.inbox import Result, Step
+from toolbus.wire.tools import ToolPolicy
 from toolbus.wire.work import ToolCall
 
 log = logging.getLogger(__name__)
 
 FINISH_SECONDS = 120.0
+
+Invoke = Callable[[Context], Awaitable[object]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +36,8 @@ class CallServer:
     async def serve(
         self, tool: Tool | None, call: ToolCall, hold: Hold, progress: ProgressStream
     ) -> None:
+        if not await hold.is_wanted():
+            return
         if tool is None:
             gone = "Not run: this tool is no longer available. Go on without it."
             await hold.report(Result, outcome="refused", content=gone)
@@ -45,8 +52,8 @@ class CallServer:
             on_progress=progress.add,
         )
         try:
-            invoke = tool.prepare(call.arguments)
-            await tool.check(call.arguments, context)
+            # Nothing is claimed while the app loop is blocked, since this has to pass through it.
+            invoke, policy = await on_app_loop(partial(_admit, tool, call, context))
         except InvalidArguments as error:
             await _report(hold, failure("invalid", str(error)))
             return
@@ -54,13 +61,10 @@ class CallServer:
             advice = "Correct the arguments, or tell the user."
             await _report(hold, failure("refused", f"The tool was not run: {error}. {advice}"))
             return
-        policy = tool.policy
-        if not policy.approval and tool.needs_approval(call.arguments):
-            policy = policy.model_copy(update={"approval": True})
-        if call.claim or policy.needs_claim:
-            if not await hold.claim(policy, call.arguments):
-                return
-            context = replace(context, deadline=time.time() + policy.timeout)
+        needs_claim = call.claim or policy.needs_claim
+        if needs_claim and not await hold.claim(policy, call.arguments):
+            return
+        context = replace(context, deadline=time.time() + policy.timeout)
         if ending := await self._run(tool, call, hold, invoke, context):
             try:
                 await progress.flush()
@@ -77,14 +81,14 @@ class CallServer:
         tool: Tool,
         call: ToolCall,
         hold: Hold,
-        invoke: Callable[[Context], Awaitable[object]],
+        invoke: Invoke,
         context: Context,
     ) -> Ending | None:
         """None if the aggregator no longer wants an answer."""
         clock = asyncio.get_running_loop().time
         started, if_interrupted = clock(), Ending("interrupted")
         try:
-            ended = await hold.run(_attempt(tool, invoke, context), tool.policy.timeout)
+            ended = await hold.run(_attempt_where_due(tool, invoke, context), tool.policy.timeout)
             if ended == "stopped":
                 return None
             duration = clock() - started
@@ -108,6 +112,15 @@ class CallServer:
         return ending._replace(duration=duration)
 
 
+async def _admit(tool: Tool, call: ToolCall, context: Context) -> tuple[Invoke, ToolPolicy]:
+    """Runs the tool's validators, checks and approval rule, which are the user's code."""
+    invoke, policy = tool.prepare(call.arguments), tool.policy
+    await tool.check(call.arguments, context)
+    if not policy.approval and tool.needs_approval(call.arguments):
+        policy = policy.model_copy(update={"approval": True})
+    return invoke, policy
+
+
 def _report(hold: Hold, ending: Ending) -> asyncio.Future[None]:
     if ending.calls:
         return hold.report(Step, calls=ending.calls, state=ending.content)
@@ -116,9 +129,13 @@ def _report(hold: Hold, ending: Ending) -> asyncio.Future[None]:
     return hold.report(Result, **fields)
 
 
-async def _attempt(
-    tool: Tool, invoke: Callable[[Context], Awaitable[object]], context: Context
-) -> Ending:
+async def _attempt_where_due(tool: Tool, invoke: Invoke, context: Context) -> Ending:
+    """An async tool's result is rendered on the app loop too, where nothing can be changing it."""
+    attempt = partial(_attempt, tool, invoke, context)
+    return await (attempt() if tool.is_sync else on_app_loop(attempt))
+
+
+async def _attempt(tool: Tool, invoke: Invoke, context: Context) -> Ending:
     with tracing.tool_span(context.call_id, tool.name) as span:
         try:
             value = await invoke(context)

@@ -6,15 +6,18 @@ partitions instead. Work that has started goes on through a rebalance.
 
 import asyncio
 import logging
-import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from toolbus.bus import Bus, Delivery, Partition
+from toolbus.core.backoff import SUSPECT_AFTER
+from toolbus.errors import BusUnavailable
 from toolbus.services.dead_letters import send_dead_letter
 from toolbus.services.offsets import OffsetLedger
+from toolbus.services.role import Role
 from toolbus.telemetry.logs import WORK
 from toolbus.wire.base import KIB, MIB, Decoder, NewerFormat, Unreadable
 from toolbus.wire.work import Job
@@ -29,6 +32,8 @@ MAX_UNSENT_ANSWER_BYTES = 256 * KIB
 COMMIT_SECONDS = 0.5
 # Long enough for running work to get its first lease in, so the next owner need not repeat it.
 HANDOVER_SECONDS = 2.5
+# Work that goes on for this long after its timeout is taken to hang.
+HUNG_SECONDS = 5.0
 
 
 @dataclass(eq=False, slots=True)
@@ -41,8 +46,12 @@ class Ticket:
     on_done: Callable[["Ticket"], None]
     has_slot: bool = False
     settled: bool = False
+    may_be_repeat: bool = False
+    """The record was there before this worker got the partition, so another may have begun it."""
     straggler: asyncio.Task[Any] | None = None
     """Work that was told to stop. It keeps the slot until it really has."""
+    deadline: float = float("inf")
+    """When that work should have ended, by the event loop's clock."""
 
     def vacate(self) -> None:
         """Call when only an acknowledgement is left to wait for."""
@@ -63,6 +72,8 @@ class Lane:
     concurrency: int
     rate: float | None = None
     waiting: deque[tuple[Any, Ticket]] = field(default_factory=deque)
+    suspects: deque[tuple[Any, Ticket]] = field(default_factory=deque)
+    """Jobs that may be what kills workers. They wait apart, since only one may run at a time."""
     waiting_bytes: int = 0
     running: int = 0
     paused: bool = False
@@ -71,10 +82,11 @@ class Lane:
 
     @property
     def fullness(self) -> float:
-        return max(len(self.waiting) / MAX_WAITING_RECORDS, self.waiting_bytes / MAX_WAITING_BYTES)
+        records = len(self.waiting) + len(self.suspects)
+        return max(records / MAX_WAITING_RECORDS, self.waiting_bytes / MAX_WAITING_BYTES)
 
 
-class WorkLoop(Generic[J]):
+class WorkLoop(Role, Generic[J]):
     def __init__(
         self,
         bus: Bus,
@@ -82,14 +94,19 @@ class WorkLoop(Generic[J]):
         lanes: Mapping[str, Lane],
         decode: Decoder[J],
         handle: Callable[[J, Ticket], Awaitable[None]],
+        earliest_bus_time: Callable[[], float],
     ) -> None:
+        self._earliest_bus_time = earliest_bus_time
         self._bus, self._lanes, self._decode, self._handle = bus, lanes, decode, handle
         self._loop = asyncio.get_running_loop()
         self._ledgers: dict[Partition, OffsetLedger] = {}
         self._committed: dict[Partition, int] = {}
         self._halted: dict[Partition, str] = {}
         self._tasks: dict[asyncio.Task[None], Ticket] = {}
-        self._stragglers: set[asyncio.Task[Any]] = set()
+        self._stragglers: dict[asyncio.Task[Any], Ticket] = {}
+        self._suspect: Ticket | None = None
+        self._ends_at_start: dict[Partition, int] = {}
+        self._asking_ends: asyncio.Task[None] | None = None
         self._progress = asyncio.Event()
         self._uncommitted = asyncio.Event()
         self._committer = asyncio.create_task(self._keep_committing())
@@ -99,11 +116,37 @@ class WorkLoop(Generic[J]):
         """Why the role is not ready, if it is not."""
         if not self._subscription.joined:
             return "not in its consumer group"
+        if self._asking_ends and not self._asking_ends.done():
+            return "taking up its partitions"
         return next(iter(self._halted.values()), None)
+
+    def failure(self) -> str | None:
+        """A thread cannot be stopped, so only a restart frees the slots of calls that hang."""
+        overdue = self._loop.time() - HUNG_SECONDS
+        hung = Counter(
+            ticket.record.partition.topic
+            for ticket in self._stragglers.values()
+            if ticket.deadline < overdue
+        )
+        for topic, count in hung.items():
+            if count >= self._lanes[topic].concurrency:
+                return f"all {count} slots of {topic} hold calls that hang past their timeout"
+        return None
 
     def assigned(self, partitions: Collection[Partition]) -> None:
         self._ledgers = {partition: OffsetLedger() for partition in partitions}
-        self._committed, self._halted = {}, {}
+        self._committed, self._halted, self._ends_at_start = {}, {}, {}
+        if self._asking_ends:
+            self._asking_ends.cancel()
+        self._asking_ends = self._loop.create_task(self._ask_ends())
+
+    async def _ask_ends(self) -> None:
+        """Without an answer, every record counts as a possible repeat, which is only slower."""
+        with suppress(BusUnavailable):
+            self._ends_at_start = await self._bus.ends(list(self._ledgers))
+
+    def reconnected(self) -> None:
+        return
 
     def deliver(self, records: Sequence[Delivery]) -> None:
         for record in records:
@@ -115,6 +158,7 @@ class WorkLoop(Generic[J]):
     async def revoked(self) -> None:
         for lane in self._lanes.values():
             lane.waiting.clear()
+            lane.suspects.clear()
             lane.waiting_bytes, lane.paused = 0, False
         try:
             async with asyncio.timeout(HANDOVER_SECONDS):
@@ -140,21 +184,25 @@ class WorkLoop(Generic[J]):
             self._spawn(self._bury(ticket, str(error)), ticket)
         else:
             lane = self._lanes[record.partition.topic]
-            lane.waiting.append((job, ticket))
+            is_suspect = (job.workers_lost or 0) >= SUSPECT_AFTER
+            (lane.suspects if is_suspect else lane.waiting).append((job, ticket))
             lane.waiting_bytes += len(record.value or b"")
         ticket.ledger.open(record.offset)
 
     def _pump(self, topic: str) -> None:
         lane = self._lanes[topic]
-        while lane.waiting and lane.running < lane.concurrency and lane.timer is None:
-            job, ticket = lane.waiting[0]
-            expired = job.expires_at is not None and job.expires_at < time.time()
+        while lane.running < lane.concurrency and lane.timer is None:
+            queue = lane.suspects if lane.suspects and not self._suspect else lane.waiting
+            if not queue:
+                break
+            job, ticket = queue[0]
+            expired = job.expires_at is not None and job.expires_at < self._earliest_bus_time()
             if lane.rate and not expired:
                 if (wait := lane.next_start - self._loop.time()) > 0:
                     lane.timer = self._loop.call_later(wait, self._on_rate_timer, topic)
                     break
                 lane.next_start = self._loop.time() + 1 / lane.rate
-            lane.waiting.popleft()
+            queue.popleft()
             lane.waiting_bytes -= len(ticket.record.value or b"")
             if expired:
                 # The aggregator answers it with a timeout; running it would only slow the rest.
@@ -162,6 +210,9 @@ class WorkLoop(Generic[J]):
             else:
                 lane.running += 1
                 ticket.has_slot = True
+                end = self._ends_at_start.get(ticket.record.partition, float("inf"))
+                ticket.may_be_repeat = ticket.record.offset < end
+                self._suspect = ticket if queue is lane.suspects else self._suspect
                 self._spawn(self._work(job, ticket), ticket)
         self._regulate(topic, lane)
 
@@ -193,6 +244,10 @@ class WorkLoop(Generic[J]):
             await self._bury(ticket, repr(error))
         finally:
             self._leave(ticket)
+            if self._suspect is ticket:
+                self._suspect = None
+                for topic in self._lanes:
+                    self._pump(topic)
 
     def _on_done(self, ticket: Ticket) -> None:
         # If the bus falls behind, slots stay taken, so that answers do not pile up.
@@ -204,14 +259,14 @@ class WorkLoop(Generic[J]):
             return
         ticket.has_slot, topic = False, ticket.record.partition.topic
         if ticket.straggler and not ticket.straggler.done():
-            self._stragglers.add(ticket.straggler)
+            self._stragglers[ticket.straggler] = ticket
             ticket.straggler.add_done_callback(lambda task: self._free_slot(topic, task))
         else:
             self._free_slot(topic, ticket.straggler)
 
     def _free_slot(self, topic: str, straggler: asyncio.Task[Any] | None) -> None:
         if straggler:
-            self._stragglers.discard(straggler)
+            self._stragglers.pop(straggler, None)
             if not straggler.cancelled() and (error := straggler.exception()):
                 log.warning("Work that was told to stop then failed", exc_info=error)
         self._lanes[topic].running -= 1
@@ -252,12 +307,12 @@ class WorkLoop(Generic[J]):
             if self._tasks:
                 await asyncio.wait(list(self._tasks), timeout=drain_seconds)
         finally:
-            unfinished = [self._committer, *self._tasks]
+            unfinished = [self._committer, *self._tasks, *filter(None, [self._asking_ends])]
             for task in unfinished:
                 task.cancel()
             await asyncio.wait(unfinished)
             if self._stragglers:
                 # Gives them a moment to clean up. A thread cannot be stopped, only left behind.
                 await asyncio.wait(list(self._stragglers), timeout=0.2)
-            for straggler in self._stragglers:
+            for straggler in list(self._stragglers):
                 straggler.cancel()

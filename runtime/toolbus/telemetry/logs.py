@@ -6,7 +6,7 @@ import sys
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from toolbus.wire.ids import run_of
+from toolbus.wire.ids import is_call, run_of
 from toolbus.wire.text import printable
 
 WORK: ContextVar[str | None] = ContextVar("toolbus_work", default=None)
@@ -27,7 +27,7 @@ class _Json(logging.Formatter):
             "message": record.getMessage(),
         }
         if work := WORK.get():
-            line |= {"run": run_of(work), "call" if work.count("-") > 2 else "turn": work}
+            line |= {"run": run_of(work), "call" if is_call(work) else "turn": work}
         if trace := self.formatException(record.exc_info) if record.exc_info else record.exc_text:
             line["exception"] = trace
         return json.dumps(line)

@@ -1,7 +1,8 @@
 """Every metric. The table in docs/monitoring.md is generated from this module."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -55,7 +56,9 @@ TOOL_RESULT = _define(
 )
 TOOL_QUEUED = _define(Gauge, _A, "tool_calls_queued", "tool", "Calls sent and not yet heard of.")
 TOOL_REPLICAS = _define(Gauge, _A, "tool_replicas", "tool", "Members of the tool's consumer group.")
-TOOL_IN_FLIGHT = _define(Gauge, _E, "tool_calls_in_flight", "tool", "Calls that are running.")
+TOOL_IN_FLIGHT = _define(
+    Gauge, _E, "tool_calls_in_flight", "tool", "Calls that are running, also past their timeout."
+)
 
 MODEL_DURATION = _seconds(_M, "model_duration", "model", "How long a successful model call took.")
 MODEL_FIRST_TOKEN = _seconds(_M, "model_first_token", "model", "Time until a reply's first text.")
@@ -96,7 +99,8 @@ WEBHOOK_POSTS = _define(
 )
 
 _seen: set[str] = set()
-_gauges: dict[Callable[[], Awaitable[None]], asyncio.Future[None] | None] = {}
+Refresh = Callable[[], Coroutine[Any, Any, None]]
+_gauges: dict[Refresh, tuple[asyncio.AbstractEventLoop, Future[None] | None]] = {}
 
 
 def bounded(value: str) -> str:
@@ -108,22 +112,26 @@ def bounded(value: str) -> str:
 
 
 @contextmanager
-def gauging(refresh: Callable[[], Awaitable[None]]) -> Iterator[None]:
+def gauging(refresh: Refresh) -> Iterator[None]:
     """`refresh` sets gauges before each scrape, so that a process that nobody scrapes is idle."""
-    _gauges[refresh] = None
+    _gauges[refresh] = (asyncio.get_running_loop(), None)
     try:
         yield
     finally:
-        if running := _gauges.pop(refresh):
+        if running := _gauges.pop(refresh)[1]:
             running.cancel()
 
 
 async def scrape() -> str:
     """A refresh that is slow goes on, and serves the next scrape."""
-    for refresh, running in _gauges.items():
+    refreshing = []
+    for refresh, (loop, running) in list(_gauges.items()):
         if running is None or running.done():
-            _gauges[refresh] = asyncio.ensure_future(refresh())
-    if refreshing := [each for each in _gauges.values() if each]:
+            # The role that it reads may be on another thread than the gateway that scrapes.
+            running = asyncio.run_coroutine_threadsafe(refresh(), loop)
+            _gauges[refresh] = (loop, running)
+        refreshing.append(asyncio.wrap_future(running))
+    if refreshing:
         await asyncio.wait(refreshing, timeout=GAUGE_SECONDS)
     lines = prometheus_client.generate_latest(REGISTRY).decode().splitlines(keepends=True)
     # The library's switch for these is global.

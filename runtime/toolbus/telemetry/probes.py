@@ -15,7 +15,7 @@ ANSWER_SECONDS = 3.0
 PATHS = ("/healthz", "/readyz", "/metrics")
 
 Problem = Callable[[], str | None]
-"""Says why the role is not ready."""
+"""Says why the role is not ready or, as a `failure`, why it must be restarted."""
 
 
 class Answer(NamedTuple):
@@ -24,12 +24,12 @@ class Answer(NamedTuple):
     media_type: str = "text/plain; charset=utf-8"
 
 
-async def answer_probe(path: str, problem: Problem) -> Answer:
+async def answer_probe(path: str, problem: Problem, failure: Problem = lambda: None) -> Answer:
     if path not in PATHS:
         return Answer(HTTPStatus.NOT_FOUND, f"Try {', '.join(PATHS)}.\n")
     if path == "/metrics":
         return Answer(HTTPStatus.OK, await metrics.scrape(), metrics.MEDIA_TYPE)
-    if path == "/readyz" and (why_not := problem()):
+    if why_not := failure() or (path == "/readyz" and problem()):
         return Answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{why_not}\n")
     return Answer(HTTPStatus.OK, "ok\n")
 
@@ -42,7 +42,9 @@ def cannot_listen(host: str, port: int, error: OSError) -> ConfigError:
 
 
 @contextmanager
-def serve_probes(host: str, port: int, problem: Problem) -> Iterator[int]:
+def serve_probes(
+    host: str, port: int, problem: Problem, failure: Problem = lambda: None
+) -> Iterator[int]:
     """From a thread, so that a blocked event loop shows as a 503. Yields the port."""
     loop = asyncio.get_running_loop()
 
@@ -51,7 +53,7 @@ def serve_probes(host: str, port: int, problem: Problem) -> Iterator[int]:
 
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
-            asked = asyncio.run_coroutine_threadsafe(answer_probe(path, problem), loop)
+            asked = asyncio.run_coroutine_threadsafe(answer_probe(path, problem, failure), loop)
             try:
                 answer = asked.result(ANSWER_SECONDS + (path == "/metrics") * metrics.GAUGE_SECONDS)
             except TimeoutError:

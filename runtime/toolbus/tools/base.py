@@ -58,7 +58,7 @@ class Tool:
         self.polling, self.offload_above = settings.polling, settings.offload_above
         self._schema = InputSchema(schema)
         self._code = code
-        self._blocking = not is_async(code)
+        self.is_sync = not is_async(code)
         self.name = name
         self.definition = ToolDefinition(
             name=name, description=encodable(description), input_schema=self._schema.published
@@ -79,7 +79,7 @@ class Tool:
         """Return the call, ready to run with a `Context`, or raise `InvalidArguments`."""
         self._schema.check(arguments)
         call = self._bind(arguments)
-        return lambda context: run(partial(call, context), blocking=self._blocking)
+        return lambda context: run(partial(call, context), blocking=self.is_sync)
 
     def needs_approval(self, arguments: JsonObject) -> bool:
         """Whether a call with these arguments must wait for a person."""

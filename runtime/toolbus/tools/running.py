@@ -7,11 +7,25 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
+
+from toolbus.tools.loops import on_app_loop
 
 
 async def run(call: Callable[[], object], *, blocking: bool) -> object:
+    """Sync code gets a thread of its own, and async code runs on the app loop."""
+    if not blocking:
+        return await on_app_loop(partial(_awaited, call))
+    result = await _awaited(partial(_in_thread, call))
+    if inspect.isawaitable(result):
+        return await on_app_loop(partial(_awaited, lambda: result))
+    return result
+
+
+async def _awaited(call: Callable[[], object]) -> object:
+    """Turns `SystemExit` and its like into ordinary errors, before they can stop a loop."""
     try:
-        result = await _in_thread(call) if blocking else call()
+        result = call()
         return await result if inspect.isawaitable(result) else result
     except (Exception, KeyboardInterrupt, GeneratorExit):
         raise

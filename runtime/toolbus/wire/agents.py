@@ -87,3 +87,16 @@ class AgentSpec(Record):
     @property
     def models(self) -> tuple[ModelSpec, ...]:
         return (self.model, *self.fallbacks)
+
+
+class Loss(Record):
+    """Kept beside the agents, one for each partition of `inbox`: the bus has lost data.
+
+    No aggregator folds the partition until an operator has accepted the loss.
+    """
+
+    v: int = 2
+    kind: Literal["loss"] = "loss"
+    cause: str
+    end: int = Field(ge=0)
+    """The offset from which the partition's records were appended after the loss."""

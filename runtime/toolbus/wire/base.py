@@ -6,7 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest format that this release can read."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -26,8 +27,9 @@ class Value(BaseModel):
 
 
 class Record(Value):
-    v: int = FORMAT_VERSION
-    """The format's version. It rises only when an older reader would get the record wrong."""
+    v: int = 1
+    """The lowest format version that reads this record rightly. Adding a field that older readers
+    may ignore leaves it as it is."""
 
 
 class Unreadable(Exception):

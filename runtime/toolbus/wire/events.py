@@ -1,10 +1,11 @@
 """What happened in a run, for clients to follow."""
 
-from typing import Annotated, Literal
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 
-from toolbus.wire.base import JsonObject, Record, Value
+from toolbus.wire.base import Decoder, JsonObject, Record, Unreadable, Value
 from toolbus.wire.reports import Approval, CallReport, RunResult
 from toolbus.wire.transcript import Usage
 
@@ -15,6 +16,22 @@ class EventBase(Value):
     """Counts from 1 in each run, with no gaps; readers drop repeats by it. 0 marks a notice,
     which changes nothing and may come twice."""
     at: float
+    stamp: int = 0
+    """Tells apart runs that have the same id, such as before and after their conversation was
+    deleted. It is 0 where that is not known."""
+
+
+class AddedEvent(EventBase):
+    """The base of every type of event that format version 1 did not have.
+
+    Readers of that version wait for ever at a gap in `seq`, so these events have a `seq` of 0 and
+    a counter of their own.
+    """
+
+    after: int
+    """The `seq` of the event that it follows."""
+    number: int
+    """Counts from 1 in each run."""
 
 
 class RunSubmitted(EventBase):
@@ -84,6 +101,14 @@ class CallDelegated(EventBase):
     child_run: str
 
 
+class CallUsage(AddedEvent):
+    """The agent that a call went to has used more tokens, which count toward this run."""
+
+    type: Literal["call_usage"] = "call_usage"
+    call: str
+    usage: Usage
+
+
 class ApprovalRequested(Approval, EventBase):
     """Also for the calls of an agent that this run has called."""
 
@@ -125,7 +150,10 @@ class LateResult(EventBase):
 
 
 class RunRepeated(EventBase):
-    """A notice: the run was submitted again, and its events lie earlier in the topic."""
+    """A notice: the run was submitted again, and its events lie earlier in the topic.
+
+    Its `stamp` is that of the repeated submit, so that the submitter knows the answer for its own.
+    """
 
     type: Literal["run_repeated"] = "run_repeated"
 
@@ -166,6 +194,7 @@ Event = (
     | CallStarted
     | CallRetrying
     | CallDelegated
+    | CallUsage
     | ApprovalRequested
     | ApprovalClosed
     | ApprovalDecided
@@ -179,8 +208,63 @@ Event = (
 )
 
 
+_Tagged = Annotated[Event, Field(discriminator="type")]
+
+
 class EventBatch(Record):
-    """Events of one run, in order."""
+    """Events of one run, in order. Only one of the two lists is used."""
 
     kind: Literal["events"] = "events"
-    events: tuple[Annotated[Event, Field(discriminator="type")], ...]
+    events: tuple[_Tagged, ...]
+    added: tuple[_Tagged, ...] | None = None
+    """Events of the types that format version 1 did not have. Its readers would drop a batch that
+    had one in `events`, but they ignore this field."""
+
+
+class UnknownEvent(EventBase):
+    """Stands in for a numbered event that this release cannot read, so that it leaves no gap."""
+
+
+AnyEvent = Event | UnknownEvent
+
+
+class _UncheckedBatch(Record):
+    events: tuple[Any, ...]
+    added: tuple[Any, ...] | None = None
+
+
+_decode_batch: Decoder[EventBatch] = Decoder(EventBatch)
+_decode_unchecked: Decoder[_UncheckedBatch] = Decoder(_UncheckedBatch)
+_EVENT: TypeAdapter[Event] = TypeAdapter(_Tagged)
+
+
+def read_events(value: bytes | None) -> tuple[AnyEvent, ...]:
+    """A batch's events. One that a later release has added does not cost the others."""
+    try:
+        batch = _decode_batch(value)
+        return batch.events + (batch.added or ())
+    except Unreadable:
+        unchecked = _decode_unchecked(value)
+        return tuple(filter(None, map(read_event, unchecked.events + (unchecked.added or ()))))
+
+
+def read_event(fields: object) -> AnyEvent | None:
+    with suppress(ValidationError):
+        return _EVENT.validate_python(fields)
+    with suppress(ValidationError):
+        if (unknown := UnknownEvent.model_validate(fields)).seq:
+            return unknown
+    return None
+
+
+Position = tuple[float, int]
+
+
+def position_of(event: AnyEvent) -> Position | None:
+    """Where an event comes in its run, by which readers drop repeats. Notices have no place."""
+    if isinstance(event, AddedEvent):
+        return (event.after, event.number)
+    # After a loss of data, a run's end may have a number that the reader has already seen.
+    if isinstance(event, RunFinished):
+        return (float("inf"), 0)
+    return (event.seq, 0) if event.seq else None

@@ -2,13 +2,19 @@
 
 conversation key   <20 characters>
 run                <conversation key>-<12 characters>
-turn               <run>-<turn>
+turn               <run>-<stamp>-<turn>
 call               <turn>-<attempt>-<position>
 a call's child     <call>-<step>-<position>
+
+A run's id follows from its conversation's name and its idempotency key, so it comes again once the
+conversation has forgotten the run. The stamp is a number that tells such runs apart, and keeps the
+ids of their turns and calls different. Runs that began under format version 1 have no stamp, which
+is written as 0 in records and left out of ids.
 """
 
 import hashlib
 import re
+import secrets
 import zlib
 from functools import lru_cache
 
@@ -16,6 +22,9 @@ RUN_PATTERN = r"[0-9a-f]{20}-[0-9a-f]{12}"
 WORK_PATTERN = r"[0-9a-f]{20}(-[0-9a-f]{12}(-[0-9]{1,9}){0,16})?"
 FOLDER_PATTERN = r"[0-9a-f]{20}-[0-9]{1,16}"
 """Of a conversation's blobs: its key, and when it began."""
+
+# A prime, and as large as the nine digits that an id allows for one number.
+MAX_STAMP = 999_999_937
 
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -33,8 +42,16 @@ def run_id(conversation: str, idempotency_key: str) -> str:
     return f"{key}-{_digest(key + idempotency_key, 12)}"
 
 
-def turn_id(run: str, turn: int) -> str:
-    return f"{run}-{turn}"
+def new_stamp() -> int:
+    return stamp_from(int(secrets.token_hex(8), 16))
+
+
+def stamp_from(number: int) -> int:
+    return number % MAX_STAMP + 1
+
+
+def turn_id(run: str, stamp: int, turn: int) -> str:
+    return f"{run}-{stamp}-{turn}" if stamp else f"{run}-{turn}"
 
 
 def call_id(turn: str, attempt: int, position: int) -> str:
@@ -47,6 +64,21 @@ def conversation_key(any_id: str) -> str:
 
 def run_of(work: str) -> str:
     return work[:33]
+
+
+def is_call(any_id: str) -> bool:
+    return any_id.count("-") >= 4
+
+
+def nesting_of(call: str) -> int:
+    """0 for a call that a model made, 1 for a call that such a call made, and so on."""
+    return (call.count("-") - 4) // 2
+
+
+def stamp_of(work: str) -> int:
+    """The stamp in a turn's or a call's id. Without one, the id has an odd number of parts."""
+    parts = work.split("-")
+    return int(parts[2]) if len(parts) > 2 and len(parts) % 2 == 0 else 0
 
 
 def partition_of(key: str, partitions: int) -> int:

@@ -3,18 +3,29 @@
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
+from pydantic_core import from_json
 
 from toolbus.wire.agents import AgentSpec
-from toolbus.wire.base import JsonObject, Record, Value
-from toolbus.wire.ids import FOLDER_PATTERN, RUN_PATTERN, WORK_PATTERN
+from toolbus.wire.base import KIB, Decoder, JsonObject, Record, Unreadable, Value
+from toolbus.wire.ids import FOLDER_PATTERN, MAX_STAMP, RUN_PATTERN, WORK_PATTERN
 from toolbus.wire.reports import Approval, Refusal
+from toolbus.wire.text import MAX_JSON_DEPTH, too_deep
 from toolbus.wire.tools import Route, ToolDefinition, ToolPolicy
 from toolbus.wire.transcript import Attachment, Entry, ModelCall, Prefix, Reply, Stop, Usage
+
+# The fold accepts a turn within both of these even when its conversation is full.
+SMALL_TURN_BYTES = 64 * KIB
+SMALL_TURN_CALLS = 64
+
+_MAX_RECORD_DEPTH = 2 * MAX_JSON_DEPTH
 
 
 class Input(Record):
     id: str = Field(pattern=f"^{WORK_PATTERN}$")
     """The run, turn or call that the record is about."""
+
+
+Stamp = Annotated[int, Field(ge=1, le=MAX_STAMP)]
 
 
 class Message(Input):
@@ -34,16 +45,45 @@ class Message(Input):
     parent: str | None = None
     """The call of another agent, whose result this run's ending is."""
     depth: int = 0
+    stamp: Stamp | None = None
+    """Drawn for each submit. If the sender gives none, the aggregator derives one."""
+    derived: bool = False
+    """toolbus made up the conversation's name for this tenant, so no other has a right to it."""
 
 
 class Cancel(Input):
     kind: Literal["cancel"] = "cancel"
+    stamp: Stamp | None = None
+    """If given, a later run that has the same id is left alone."""
 
 
 class Delete(Input):
     """Ends a conversation's runs, and forgets it."""
 
     kind: Literal["delete"] = "delete"
+    stamp: Stamp | None = None
+    """Drawn for each request, so that the bus's repeat of it spares a later conversation."""
+
+
+class Abort(Input):
+    """From the aggregator: the bus refused a record about this run or conversation, so end it."""
+
+    v: int = 2
+    kind: Literal["abort"] = "abort"
+    cause: str
+    snapshot_bytes: int | None = None
+    """Set if the refused record was the conversation's snapshot."""
+
+
+class Takeover(Record):
+    """From an aggregator that has begun to fold this partition.
+
+    The time at which it is appended tells the aggregator what the bus's clock says. No aggregator
+    of format version 1 reads past it, so the records after it can be folded by newer rules.
+    """
+
+    v: int = 2
+    kind: Literal["takeover"] = "takeover"
 
 
 class Decision(Input):
@@ -92,6 +132,10 @@ class Report(Input):
     """Drawn for this delivery, and held only in the worker's memory."""
 
 
+Inquiry = Literal["redelivered", "late"]
+"""Another worker may have died of this job; or the job has expired by the worker's own clock."""
+
+
 class Claim(Report):
     """Asks to run. Repeated until it is answered, which also keeps an unseen grant alive."""
 
@@ -102,6 +146,8 @@ class Claim(Report):
     """The executor's own view of this call. Where the catalog differed, the stricter wins."""
     arguments: JsonObject | None = None
     """What the executor will run with. Anything but what the model asked for is refused."""
+    inquiry: Inquiry | None = None
+    """If set, the worker asks only whether it should look at the job, and is granted no lease."""
 
 
 class Lease(Report):
@@ -114,7 +160,10 @@ class Lease(Report):
 
 
 class Release(Report):
-    """Says that the worker has forgotten its nonce without running the work."""
+    """Says that the worker has forgotten its nonce without finishing the work.
+
+    After a turn, it leaves the publishing of the turn's calls to the aggregator.
+    """
 
     kind: Literal["release"] = "release"
 
@@ -236,6 +285,7 @@ InboxRecord = (
     Message
     | Cancel
     | Delete
+    | Abort
     | Decision
     | ChildReport
     | TimerFired
@@ -250,4 +300,15 @@ InboxRecord = (
     | Step
     | Screened
 )
-INBOX_SHAPE = Annotated[InboxRecord, Field(discriminator="kind")]
+INBOX_SHAPE = Annotated[InboxRecord | Takeover, Field(discriminator="kind")]
+
+_decode: Decoder[InboxRecord | Takeover] = Decoder(INBOX_SHAPE)
+
+
+def read_inbox(value: bytes | None) -> InboxRecord | Takeover:
+    """Also refuses a record that nests so deeply that a snapshot of it could not be read back."""
+    record, data = _decode(value), value or b""
+    may_nest_deeply = data.count(b"{") + data.count(b"[") > _MAX_RECORD_DEPTH
+    if may_nest_deeply and too_deep(from_json(data), _MAX_RECORD_DEPTH):
+        raise Unreadable(f"it nests deeper than {_MAX_RECORD_DEPTH} levels")
+    return record

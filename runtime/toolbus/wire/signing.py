@@ -11,6 +11,7 @@ from typing import Literal
 from toolbus.errors import ConfigError
 from toolbus.wire import inbox
 from toolbus.wire.base import Record
+from toolbus.wire.ids import is_call
 
 KEY_VARIABLE = "TOOLBUS_SIGNING_KEY"
 SHORTEST_KEY = 16
@@ -50,7 +51,7 @@ class Keyring:
     def sign(self, value: bytes) -> bytes:
         return _OPENING + _mac(self.keys[0], value) + b'",' + value[1:] if self.keys else value
 
-    def admits(self, record: inbox.Input, value: bytes) -> bool:
+    def admits(self, record: Record, value: bytes) -> bool:
         if not self.keys or is_executors(record):
             return True
         signature, signed = value[len(_OPENING) :][:_DIGITS], b"{" + value[_REST:]
@@ -66,9 +67,9 @@ class Keyring:
             )
 
 
-def is_executors(record: inbox.Input) -> bool:
+def is_executors(record: Record) -> bool:
     """Model workers send these kinds too, but about turns, whose ids are shorter."""
-    return isinstance(record, _EXECUTORS_KINDS) and record.id.count("-") >= 4
+    return isinstance(record, _EXECUTORS_KINDS) and is_call(record.id)
 
 
 def veiled(nonce: str) -> str:

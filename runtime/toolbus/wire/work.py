@@ -18,7 +18,9 @@ class Job(Record):
     """Where to answer."""
     context: JsonObject = {}
     expires_at: float | None = None
-    """Unix time after which nobody waits for the work to start."""
+    """Unix time, by the bus's clock, after which nobody waits for the work to start."""
+    workers_lost: int | None = None
+    """How many workers have stopped while they had this job."""
 
 
 class AgentJob(Job):
@@ -74,6 +76,8 @@ class Signal(Record):
     nonce: str
     """The first 24 hex digits of its SHA-256."""
     verdict: Literal["granted", "refused", "parked", "stop"]
+    inquiry: bool | None = None
+    """True if it answers an inquiry. Aggregators of format version 1 refuse them all."""
 
 
 class DeadLetter(Record):

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Collection, Mapping, Sequence
+from weakref import WeakSet
 
 from toolbus.bus.base import Follower, Member, Partition, Reader, Span, Subscription, TopicFacts
 from toolbus.bus.kafka.admin import Admin
@@ -12,12 +14,16 @@ from toolbus.bus.kafka.security import Security
 from toolbus.bus.kafka.sender import Sender
 from toolbus.wire.topics import Topic
 
+# A broker answers a fetch within half a second, also when it has no record to give.
+SILENCE_SECONDS = 5.0
+
 
 class KafkaBus:
     def __init__(self, cluster: Cluster, admin: Admin) -> None:
         self._cluster, self._admin = cluster, admin
         self.namespace = cluster.namespace
         self._sender = Sender(cluster, admin)
+        self._consumers: WeakSet[KafkaFollower | KafkaSubscription] = WeakSet()
 
     @classmethod
     async def connect(cls, servers: str, namespace: str) -> "KafkaBus":
@@ -29,6 +35,13 @@ class KafkaBus:
     @property
     def backlog(self) -> int:
         return self._sender.backlog
+
+    def problem(self) -> str | None:
+        now = time.time()
+        silence = min((now - each.answered_at() for each in self._consumers), default=0)
+        if silence < SILENCE_SECONDS:
+            return None
+        return f"Kafka at {self._cluster.servers} has not answered for {silence:.0f} s"
 
     async def create(self, topics: Sequence[Topic], partitions: int) -> dict[str, int]:
         return await self._admin.create(topics, partitions)
@@ -42,6 +55,9 @@ class KafkaBus:
     async def spans(self, topic: str) -> dict[Partition, Span]:
         return await self._admin.spans(topic)
 
+    async def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return await self._admin.ends(partitions)
+
     async def committed(self, group: str) -> dict[Partition, int]:
         return await self._admin.committed(group)
 
@@ -52,10 +68,12 @@ class KafkaBus:
         return self._sender.send(partition, key, value)
 
     def follow(self, starts: Mapping[Partition, int], reader: Reader) -> Follower:
-        return KafkaFollower(self._cluster, starts, reader)
+        self._consumers.add(follower := KafkaFollower(self._cluster, starts, reader))
+        return follower
 
     def subscribe(self, group: str, topics: Sequence[str], member: Member) -> Subscription:
-        return KafkaSubscription(self._cluster, group, topics, member)
+        self._consumers.add(subscription := KafkaSubscription(self._cluster, group, topics, member))
+        return subscription
 
     async def close(self) -> None:
         await self._sender.close()

@@ -1,7 +1,7 @@
 """Questions about topics and offsets, and the creation of topics."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -157,6 +157,11 @@ class Admin:
         return {
             self._cluster.from_kafka(each): Span(starts[each], ends[each]) for each in partitions
         }
+
+    async def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        asked = list(map(self._cluster.to_kafka, partitions))
+        ends = await self._ask(lambda clients: clients.offsets.end_offsets(asked)) if asked else {}
+        return {self._cluster.from_kafka(each): end for each, end in ends.items()}
 
     async def partition_count(self, topic: str, at_least: int = 1) -> int:
         """Patient with a topic so new that not every broker has heard of it."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -27,7 +28,19 @@ class _Polling(ABC):
     def __init__(self, cluster: Cluster, **options: Any) -> None:
         self._cluster = cluster
         self._options = cluster.options | options
+        self._started: Any = None
+        self._answered_at = time.time()
         self._task = asyncio.create_task(self._keep_polling())
+
+    def answered_at(self) -> float:
+        """When a broker last answered one of its fetches, by this machine's clock."""
+        if consumer := self._started:
+            answers = (consumer.last_poll_timestamp(each) or 0 for each in consumer.assignment())
+            self._answered_at = max(self._answered_at, max(answers, default=0) / 1000)
+        return self._answered_at
+
+    def _prepare(self, consumer: AIOKafkaConsumer) -> None:
+        return
 
     @abstractmethod
     def _begin(self, consumer: AIOKafkaConsumer) -> None: ...
@@ -58,6 +71,8 @@ class _Polling(ABC):
             except Exception:
                 log.exception("A consumer failed, and starts again")
             finally:
+                self.answered_at()
+                self._started = None
                 try:
                     await self._end()
                 finally:
@@ -65,8 +80,10 @@ class _Polling(ABC):
             await asyncio.sleep(1)
 
     async def _poll(self, consumer: AIOKafkaConsumer) -> None:
+        self._prepare(consumer)
         await consumer.start()
         self._begin(consumer)
+        self._started = consumer
         polling = defects.WatchedPolling(consumer)
         while True:
             records: list[Delivery] = []
@@ -153,6 +170,13 @@ class KafkaSubscription(_Polling):
         self._listener = _Listener(self)
         self._assigned: dict[Partition, TopicPartition] | None = None
         self._revoking = asyncio.Lock()
+
+    def _prepare(self, consumer: AIOKafkaConsumer) -> None:
+        defects.on_connection_closed(consumer, self._reconnecting)
+
+    def _reconnecting(self) -> None:
+        if self._assigned and self._started and not self._revoking.locked():
+            self._member.reconnected()
 
     def _begin(self, consumer: AIOKafkaConsumer) -> None:
         defects.heed_offset_fetch_errors(consumer)

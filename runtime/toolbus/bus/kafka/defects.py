@@ -50,6 +50,18 @@ def heed_offset_fetch_errors(consumer: AIOKafkaConsumer) -> None:
     coordinator._send_req = checked_send
 
 
+def on_connection_closed(consumer: AIOKafkaConsumer, notify: Callable[[], None]) -> None:
+    """aiokafka reconnects without a word, and reads on in whatever log the broker now has."""
+    client = consumer._client
+    original = client._on_connection_closed
+
+    def closed(connection: object, reason: object) -> None:
+        original(connection, reason)
+        notify()
+
+    client._on_connection_closed = closed
+
+
 async def committed_offsets(admin: AIOKafkaAdminClient, group: str) -> dict[TopicPartition, int]:
     """The admin client's own method overlooks the same error."""
     request = OffsetFetchRequest(group, None)

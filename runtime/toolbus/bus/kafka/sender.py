@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaProducer, errors
 
-from toolbus.bus.base import Partition, Unsendable, size_problem
+from toolbus.bus.base import Partition, TooLarge, Unsendable, size_problem
 from toolbus.bus.kafka.admin import Admin
 from toolbus.bus.kafka.cluster import Cluster
 from toolbus.bus.kafka.defects import ReplaceableProducer, new_batch
@@ -25,12 +25,8 @@ BATCH_BYTES = 512 * KIB
 COMPRESS_ABOVE = 8 * KIB
 FLUSH_SECONDS = 3.0
 
-_PERMANENT = (
-    errors.TopicAuthorizationFailedError,
-    errors.MessageSizeTooLargeError,
-    errors.RecordListTooLargeError,
-    errors.InvalidTopicError,
-)
+_TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+_PERMANENT = (errors.TopicAuthorizationFailedError, errors.InvalidTopicError, *_TOO_LARGE)
 
 
 class _Pending(NamedTuple):
@@ -50,6 +46,8 @@ class Sender:
         self._ready: list[Partition] = []
         self._working: set[Partition] = set()
         """Those whose last batch went through. Any other goes alone, and holds up nobody."""
+        self._batch_bytes: dict[Partition, int] = {}
+        """Lowered for a partition whose topic has refused a batch as too large."""
         self._requests: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
         self._failing = False
@@ -120,7 +118,13 @@ class Sender:
             self._answer(queue, len(queue), Unsendable(str(error)))
         except _PERMANENT as error:
             cause = f"Kafka refuses it for {self._cluster.qualify(partition.topic)}: {error!r}"
-            self._answer(queue, 1, Unsendable(cause))
+            if not isinstance(error, _TOO_LARGE):
+                self._answer(queue, 1, Unsendable(cause))
+            elif self._batch_of(partition).record_count() == 1:
+                self._answer(queue, 1, TooLarge(cause))
+            else:
+                # No record is to blame until it has been refused alone.
+                self._batch_bytes[partition] = self._batch_bytes.get(partition, BATCH_BYTES) // 2
         except Exception as error:
             self._admin.forget(partition.topic)
             if not self._failing:
@@ -134,7 +138,7 @@ class Sender:
         async with self._producer.use() as producer:
             waiting = {}
             for partition in partitions:
-                batch = _batch_of(self._queues[partition])
+                batch = self._batch_of(partition)
                 topic = self._cluster.qualify(partition.topic)
                 ack = await producer.send_batch(batch, topic, partition=partition.number)
                 ack.add_done_callback(_ignore_outcome)
@@ -149,6 +153,15 @@ class Sender:
                     self._move_on(partition)
                 for failed in done.intersection(waiting):
                     failed.result()
+
+    def _batch_of(self, partition: Partition) -> Any:
+        queue, limit = self._queues[partition], self._batch_bytes.get(partition, BATCH_BYTES)
+        size = sum(len(pending.value or b"") for pending in islice(queue, 100))
+        batch = new_batch(limit, compressed=size > COMPRESS_ABOVE)
+        for pending in queue:
+            if batch.append(key=pending.key, value=pending.value, timestamp=None) is None:
+                break
+        return batch
 
     def _answer(self, queue: deque[_Pending], count: int, error: Exception | None = None) -> None:
         for _ in range(count):
@@ -175,15 +188,6 @@ class Sender:
             unsent = BusUnavailable("The bus was closed before Kafka acknowledged a record.")
             self._answer(queue, len(queue), unsent)
         await self._producer.discard()
-
-
-def _batch_of(queue: deque[_Pending]) -> Any:
-    size = sum(len(pending.value or b"") for pending in islice(queue, 100))
-    batch = new_batch(BATCH_BYTES, compressed=size > COMPRESS_ABOVE)
-    for pending in queue:
-        if batch.append(key=pending.key, value=pending.value, timestamp=None) is None:
-            break
-    return batch
 
 
 def _ignore_outcome(ack: asyncio.Future[object]) -> None:

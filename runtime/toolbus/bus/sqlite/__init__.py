@@ -5,7 +5,7 @@ import logging
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from toolbus.bus.base import (
     Follower,
@@ -39,6 +39,9 @@ class SqliteBus:
         self._consumers: set[Polling] = set()
         self._pruned_at = 0.0
 
+    def problem(self) -> str | None:
+        return None
+
     async def create(self, topics: Sequence[Topic], partitions: int) -> dict[str, int]:
         for topic in topics:
             if Partition(topic.name, 0) not in self._store.ends:
@@ -56,6 +59,9 @@ class SqliteBus:
         if Partition(topic, 0) not in self._store.ends:
             raise NotFound(f"Topic {topic} does not exist.")
         return {each: self._store.span(each) for each in self._store.ends if each.topic == topic}
+
+    async def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return {each: self._store.ends[each] for each in partitions}
 
     async def committed(self, group: str) -> dict[Partition, int]:
         return self._store.committed(group)

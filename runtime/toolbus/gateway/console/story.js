@@ -9,6 +9,7 @@ export class Story {
   turn = null
   lastAt = 0
   #calls = new Map()
+  #lastAdded = 0
 
   get status () {
     return this.result?.status ?? (this.approvals.size ? 'awaiting_approval' : 'running')
@@ -24,6 +25,9 @@ export class Story {
     if (event.seq) {
       this.#applyToRun(event)
       this.lastAt = event.at
+    } else if (event.type === 'call_usage' && event.number > this.#lastAdded) {
+      this.#lastAdded = event.number
+      this.#addUsage(event.usage)
     } else if (event.type === 'text_delta' && event.offset === this.turn?.length) {
       this.turn.text += event.text
       this.turn.length += [...event.text].length
@@ -51,9 +55,7 @@ export class Story {
         break
       case 'turn_finished':
         if (this.turn) Object.assign(this.turn, { text: event.text, usage: event.usage, status: 'ok', end: event.at })
-        for (const [name, amount] of Object.entries(event.usage)) {
-          if (amount != null) this.usage[name] += amount
-        }
+        this.#addUsage(event.usage)
         break
       case 'call_requested':
         this.#addCall(event)
@@ -68,6 +70,12 @@ export class Story {
         this.result = event.result
         this.usage = event.result.usage
         if (this.turn && !this.turn.end) Object.assign(this.turn, { status: this.status, end: event.at })
+    }
+  }
+
+  #addUsage (usage) {
+    for (const [name, amount] of Object.entries(usage)) {
+      if (amount != null) this.usage[name] += amount
     }
   }
 

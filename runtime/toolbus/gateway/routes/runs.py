@@ -108,6 +108,12 @@ async def submit_run(
     )
     if idempotency_key:
         await mirror.catch_up(handle.id)
+        earlier = mirror.index.view(handle.id)
+        if earlier.seq and earlier.stamp != handle._own_stamp:
+            # Its conversation may have forgotten the key since, and then this is a new run.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CONFIRM_SECONDS):
+                    await mirror.answer_to(handle.id, handle._own_stamp or 0)
         first = mirror.index.view(handle.id).submitted
         if first and (first.agent, first.input) != (body.agent, encodable(body.input)):
             message = (

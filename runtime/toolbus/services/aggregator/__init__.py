@@ -10,8 +10,9 @@ from toolbus.blobs import Blobs
 from toolbus.bus import Delivery, Partition
 from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog
 from toolbus.catalog.deployment import record_layout
+from toolbus.catalog.losses import Losses
 from toolbus.services.aggregator.measuring import gauge_conversations, gauge_groups
-from toolbus.services.aggregator.owner import PartitionOwner
+from toolbus.services.aggregator.owner import PartitionOwner, Shared
 from toolbus.services.role import Role
 from toolbus.telemetry import metrics
 from toolbus.wire.topics import AGGREGATOR_GROUP, INBOX
@@ -25,8 +26,8 @@ async def aggregator(
         await agents.announce_keys(deployment.keyring)
     if not deployment.may_create:
         await record_layout(deployment)
-    async with ToolCatalog(deployment.bus) as tools:
-        member = _Aggregator(deployment, accept_loss, blobs, tools)
+    async with ToolCatalog(deployment.bus) as tools, Losses(deployment.bus) as losses:
+        member = _Aggregator(deployment, accept_loss, blobs, tools, losses)
         try:
             with (
                 metrics.gauging(member.gauge),
@@ -37,14 +38,21 @@ async def aggregator(
             await member.close()
 
 
-class _Aggregator:
+class _Aggregator(Role):
     def __init__(
-        self, deployment: Deployment, accept_loss: bool, blobs: Blobs | None, tools: ToolCatalog
+        self,
+        deployment: Deployment,
+        accept_loss: bool,
+        blobs: Blobs | None,
+        tools: ToolCatalog,
+        losses: Losses,
     ) -> None:
-        self._tools = tools.entries
-        self._deployment, self._accept_loss, self._blobs = deployment, accept_loss, blobs
         self._owners: dict[Partition, PartitionOwner] = {}
         self._subscription = deployment.bus.subscribe(AGGREGATOR_GROUP, [INBOX.name], self)
+        self._shared = Shared(
+            deployment, self._subscription, losses, accept_loss, blobs, tools.entries, self._replace
+        )
+        losses.on_declared = self._check_declarations
 
     def problem(self) -> str | None:
         if not self._subscription.joined:
@@ -53,9 +61,9 @@ class _Aggregator:
 
     async def gauge(self) -> None:
         owners = self._owners.values()
-        gauge_conversations(
-            (each for o in owners for each in o.conversations.values()), self._tools
-        )
+        conversations = (each for owner in owners for each in owner.conversations.values())
+        now = max((owner.bus_time or 0 for owner in owners), default=0)
+        gauge_conversations(conversations, self._shared.tools, now)
         metrics.CHECKPOINT_AGE.set(max((owner.checkpoint_age for owner in owners), default=0))
 
     def assigned(self, partitions: Collection[Partition]) -> None:
@@ -63,15 +71,20 @@ class _Aggregator:
             self._owners.pop(partition).abandon()
         for partition in partitions:
             if partition not in self._owners:
-                self._owners[partition] = PartitionOwner(
-                    self._deployment,
-                    self._subscription,
-                    partition,
-                    self._accept_loss,
-                    self._blobs,
-                    self._tools,
-                )
+                self._owners[partition] = PartitionOwner(self._shared, partition)
             self._owners[partition].take_up()
+
+    def _replace(self, partition: Partition) -> None:
+        self._owners[partition].abandon()
+        self._owners[partition] = PartitionOwner(self._shared, partition)
+
+    def _check_declarations(self) -> None:
+        for owner in self._owners.values():
+            owner.check_declarations()
+
+    def reconnected(self) -> None:
+        for owner in self._owners.values():
+            owner.take_up()
 
     def deliver(self, records: Sequence[Delivery]) -> None:
         for partition, batch in groupby(records, key=lambda record: record.partition):

@@ -2,39 +2,58 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable, Mapping
 
-from toolbus.bus import Bus, Delivery, Partition, read_spans
+from toolbus.bus import Bus, Delivery, Partition, TooLarge, read_spans
 from toolbus.core.snapshots import (
     CHECKPOINT,
     SNAPSHOTS_SHAPE,
     Checkpoint,
     Snapshot,
     SnapshotIndex,
+    Stored,
     can_forget,
+    encode_snapshot,
     snapshot_key,
 )
 from toolbus.core.state import Conversation, Resting
 from toolbus.wire.base import Decoder, Unreadable, encode
+from toolbus.wire.inbox import Abort
 from toolbus.wire.topics import SNAPSHOTS
 
 log = logging.getLogger(__name__)
 
 _decode: Decoder[Snapshot | Checkpoint] = Decoder(SNAPSHOTS_SHAPE)
-_EMPTY = encode(Snapshot())
+_EMPTY = encode_snapshot(None)
+
+Kept = Conversation | Resting
+Changes = Mapping[str, tuple[int, Kept | None]]
+"""Conversations by their keys, each with the position of the last record that changed it."""
+
+
+class SnapshotsRefused(Exception):
+    """The bus will not take some snapshots, so the checkpoint stays where it was."""
+
+    def __init__(self, aborts: list[Abort]) -> None:
+        self.aborts = aborts
 
 
 class Checkpoints:
     def __init__(self, bus: Bus, number: int) -> None:
-        self.offset = 0
+        self.position = 0
         """Of the first inbox record that the last checkpoint does not cover."""
+        self.latest = Checkpoint()
+        self.has_lost_snapshots = False
         self._bus, self._partition = bus, Partition(SNAPSHOTS.name, number)
         self._stored_at: dict[str, int] = {}
+        """The position of each existing conversation's snapshot."""
+        self._emptied_at: dict[str, int] = {}
+        """Likewise for the empty snapshots that a restore found ahead of the checkpoint."""
 
-    def covers(self, conversation: str, offset: int) -> bool:
+    def covers(self, conversation: str, position: int) -> bool:
         """A snapshot can be ahead of the checkpoint, when an owner died between the two."""
-        return offset <= self._stored_at.get(conversation, -1)
+        stored_at = self._stored_at.get(conversation, -1)
+        return position <= max(stored_at, self._emptied_at.get(conversation, -1))
 
     async def _read(self, keep_bytes: int | None = None) -> SnapshotIndex:
         index = SnapshotIndex()
@@ -46,74 +65,117 @@ class Checkpoints:
         await read_spans(self._bus, {self._partition: span}, take)
         return index
 
-    async def restore(self, *, accept_loss: bool) -> dict[str, Conversation | Resting]:
+    async def restore(self, *, accept_loss: bool) -> dict[str, Kept]:
         """Raises `NewerFormat` or `Unreadable` rather than go on without some of the state."""
         index = await self._read()
         latest = index.latest()
-        self.offset = latest[CHECKPOINT].offset if CHECKPOINT in latest else 0
-        conversations: dict[str, Conversation | Resting] = {}
+        self.position = latest[CHECKPOINT].position if CHECKPOINT in latest else 0
+        self._stored_at, self._emptied_at = {}, {}
+        conversations: dict[str, Kept] = {}
+        total = 0
         for count, (name, stored) in enumerate(latest.items(), 1):
-            try:
-                record = _decode(stored.value)
-            except Unreadable as error:
-                if not accept_loss:
-                    raise Unreadable(f"snapshot {name!r} is unreadable ({error})") from None
-                log.error("Dropping the unreadable snapshot %r: %s", name, error)
-                await self._send(name, stored.offset, _EMPTY)
+            record = await self._decode_or_drop(name, stored, accept_loss)
+            if isinstance(record, Checkpoint):
+                self.latest = record
                 continue
-            if isinstance(record, Snapshot) and record.state:
+            if record and record.state:
                 conversations[name] = _lightest(record.state, stored.value)
-            if name in conversations or stored.offset >= self.offset:
-                self._stored_at[name] = stored.offset
+                self._stored_at[name] = stored.position
+            elif stored.position >= self.position:
+                self._emptied_at[name] = stored.position
+            if not record or self.covers(name, stored.position):
+                total += stored.position + 1
             if count % 200 == 0:
                 # Heartbeats share the event loop.
                 await asyncio.sleep(0)
-        await self._tidy(index)
+        self.has_lost_snapshots = total < self.latest.total
+        await self._tidy(index, max((stored.at for stored in latest.values()), default=0))
         return conversations
 
-    async def write(
-        self, changed: Mapping[str, tuple[int, Conversation | None]], offset: int
-    ) -> dict[str, Conversation | Resting]:
-        """The commands of every record before `offset` must already be acknowledged.
+    async def _decode_or_drop(
+        self, name: str, stored: Stored, accept_loss: bool
+    ) -> Snapshot | Checkpoint | None:
+        try:
+            return _decode(stored.value)
+        except Unreadable as error:
+            if not accept_loss:
+                raise Unreadable(f"snapshot {name!r} is unreadable ({error})") from None
+            log.error("Dropping the unreadable snapshot %r: %s", name, error)
+            await self._send(name, stored.position, _EMPTY)
+            return None
+
+    async def write(self, changes: Changes, position: int, facts: Checkpoint) -> dict[str, Kept]:
+        """The commands of every record before `position` must already be acknowledged.
 
         Returns the form in which to keep each conversation, if it has not changed again.
         """
-        values = {key: encode(Snapshot(state=state)) for key, (_, state) in changed.items()}
-        await _all(self._send(key, at, values[key]) for key, (at, _) in changed.items())
-        await self._send(CHECKPOINT, offset, encode(Checkpoint()))
-        self.offset = offset
-        written = {key: at for key, (at, _) in changed.items()} | {CHECKPOINT: offset}
-        lower = {key: self._stored_at[key] for key in written if key in self._stored_at}
-        self._stored_at.update(written)
-        for key, (_, state) in changed.items():
-            if state is None:
-                del self._stored_at[key]
-        await _all(self._send(key, at, None) for key, at in lower.items() if at < written[key])
-        return {key: _lightest(state, values[key]) for key, (_, state) in changed.items() if state}
+        values = {key: _encoded(state) for key, (_, state) in changes.items()}
+        acks = {key: self._send(key, at, values[key]) for key, (at, _) in changes.items()}
+        aborts = []
+        for key, ack in acks.items():
+            try:
+                await ack
+            except TooLarge as error:
+                aborts.append(Abort(id=key, cause=str(error), snapshot_bytes=len(values[key])))
+        if aborts:
+            raise SnapshotsRefused(aborts)
+        stored_at = self._stored_at | {key: at for key, (at, _) in changes.items()}
+        for key in (key for key, (_, state) in changes.items() if state is None):
+            del stored_at[key]
+        total = sum(stored_at.values()) + len(stored_at)
+        checkpoint = facts.model_copy(update={"v": 2, "total": total})
+        await self._send(CHECKPOINT, position, encode(checkpoint))
+        lower = [(key, self._stored_at.get(key), at) for key, (at, _) in changes.items()]
+        lower.append((CHECKPOINT, self.position or None, position))
+        self.position, self.latest, self._stored_at = position, checkpoint, stored_at
+        await _all(
+            self._send(key, old, None) for key, old, new in lower if old is not None and old < new
+        )
+        return {key: _lightest(state, values[key]) for key, (_, state) in changes.items() if state}
 
-    async def sweep(self) -> None:
-        await self._tidy(await self._read(keep_bytes=len(_EMPTY) + 1))
+    async def rewrite(
+        self, conversations: Mapping[str, Kept], position: int, facts: Checkpoint
+    ) -> None:
+        """Make the partition hold exactly these conversations, whatever it holds now."""
+        stored = (await self._read(keep_bytes=0)).latest().keys() - {CHECKPOINT}
+        changes = {key: (position - 1, conversations.get(key)) for key in (*stored, *conversations)}
+        while True:
+            try:
+                await self.write(changes, position, facts)
+                return
+            except SnapshotsRefused as refused:
+                for abort in refused.aborts:
+                    log.error("Dropping conversation %s: %s", abort.id, abort.cause)
+                    changes[abort.id] = (position - 1, None)
 
-    async def _tidy(self, index: SnapshotIndex) -> None:
+    async def sweep(self, now: float) -> None:
+        await self._tidy(await self._read(keep_bytes=len(_EMPTY) + 1), now)
+
+    async def _tidy(self, index: SnapshotIndex, now: float) -> None:
         """Only a read finds what a frozen former owner wrote late. Were an empty snapshot removed
         without one, such a leftover would bring its conversation back."""
         await _all(self._bus.send(self._partition, key, None) for key in index.superseded())
-        now = time.time()
         await _all(
-            self._send(name, stored.offset, None)
+            self._send(name, stored.position, None)
             for name, stored in index.latest().items()
-            if stored.value == _EMPTY and can_forget(stored, self.offset, now)
+            if stored.value == _EMPTY and can_forget(stored, self.position, now)
         )
 
-    def _send(self, name: str, offset: int, value: bytes | None) -> asyncio.Future[None]:
-        return self._bus.send(self._partition, snapshot_key(name, offset), value)
+    def _send(self, name: str, position: int, value: bytes | None) -> asyncio.Future[None]:
+        return self._bus.send(self._partition, snapshot_key(name, position), value)
 
 
-def _lightest(state: Conversation, snapshot: bytes) -> Conversation | Resting:
-    return state if state.run else Resting(state.key, state.expires_at, snapshot)
+def _encoded(kept: Kept | None) -> bytes:
+    return kept.snapshot if isinstance(kept, Resting) else encode_snapshot(kept)
 
 
-def awake(kept: Conversation | Resting | None) -> Conversation | None:
+def _lightest(state: Kept, snapshot: bytes) -> Kept:
+    if isinstance(state, Resting) or state.run:
+        return state
+    return Resting(state.key, state.expires_at, snapshot)
+
+
+def awake(kept: Kept | None) -> Conversation | None:
     return Snapshot.model_validate_json(kept.snapshot).state if isinstance(kept, Resting) else kept
 
 

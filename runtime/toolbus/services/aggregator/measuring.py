@@ -1,7 +1,6 @@
 """The aggregator's metrics. It alone knows how each call and run ended."""
 
 import logging
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import cache
@@ -85,7 +84,7 @@ def _count_run(run: RunResult) -> None:
 
 
 def gauge_conversations(
-    conversations: Iterable[Conversation | Resting], tools: Collection[str]
+    conversations: Iterable[Conversation | Resting], tools: Collection[str], now: float
 ) -> None:
     queued, parked, runs, total = Counter(dict.fromkeys(map(bounded, tools), 0)), [], 0, 0
     for state in conversations:
@@ -100,7 +99,7 @@ def gauge_conversations(
     metrics.CONVERSATIONS.set(total)
     metrics.RUNS_OPEN.set(runs)
     metrics.APPROVALS_OPEN.set(len(parked))
-    metrics.APPROVAL_AGE.set(time.time() - min(parked) if parked else 0)
+    metrics.APPROVAL_AGE.set(max(now - min(parked), 0) if parked else 0)
     metrics.TOOL_QUEUED.clear()
     for tool, calls in queued.items():
         _series(tool)

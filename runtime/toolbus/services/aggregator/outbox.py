@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import groupby
 
 from toolbus.blobs import Blobs
-from toolbus.bus import Partition, Unsendable
+from toolbus.bus import Partition, TooLarge, Unsendable
 from toolbus.catalog import Deployment
+from toolbus.core.abridging import abridged
 from toolbus.core.commands import Command, DeleteBlobs, SendCall, SendSignal
 from toolbus.wire import events
 from toolbus.wire.base import MIB, encode
-from toolbus.wire.events import Event, EventBase, EventBatch
+from toolbus.wire.events import AddedEvent, Event, EventBase, EventBatch
 from toolbus.wire.ids import conversation_key
-from toolbus.wire.inbox import Input, Undeliverable
+from toolbus.wire.inbox import Abort, Input, Message, Undeliverable
 from toolbus.wire.topics import EVENTS, MODEL_REQUESTS, SIGNALS
 from toolbus.wire.work import ModelRequest, ScreenRequest
 
@@ -27,21 +30,20 @@ _CAN_WAIT = frozenset(
         events.TurnFinished,
         events.CallRequested,
         events.CallStarted,
+        events.CallUsage,
         events.CallFinished,
     )
 )
 HOLD_SECONDS = 0.1
 
-# An acknowledgement, and the work and attempt that fail if it is refused.
-Pending = tuple[asyncio.Future[None], tuple[str, int] | None]
-
 
 class Outbox:
     def __init__(self, deployment: Deployment, blobs: Blobs | None) -> None:
         self._deployment, self._bus, self._blobs = deployment, deployment.bus, blobs
-        self._pending: list[Pending] = []
+        self._pending: list[asyncio.Future[None]] = []
         self._held: dict[str, list[Event]] = {}
         self._releasing: asyncio.TimerHandle | None = None
+        self._follow_ups: dict[asyncio.Future[None], Callable[[Unsendable], None]] = {}
 
     def send(self, commands: Iterable[Command]) -> None:
         awaited: dict[str, None] = {}
@@ -65,14 +67,18 @@ class Outbox:
             case ModelRequest() | ScreenRequest():
                 partition = self._deployment.partition(MODEL_REQUESTS, command.id)
                 ack = self._bus.send(partition, conversation_key(command.id), encode(command))
-                self._pending.append((ack, (command.id, command.attempt)))
+                self.track(ack, partial(self._fail_job, command.id, command.attempt))
             case SendCall(route, call):
                 ack = self._deployment.send_call(route, call)
-                self._pending.append((ack, (call.id, call.attempt)))
+                self.track(ack, partial(self._fail_job, call.id, call.attempt))
             case DeleteBlobs(folder) if self._blobs:
                 self.track(asyncio.ensure_future(_delete(self._blobs, folder)))
             case Input():
-                self.track(self._deployment.post(command))
+                # Whichever way it travels, the calling agent's run is the one left waiting.
+                waiting = command.parent if isinstance(command, Message) else None
+                self.track(
+                    self._deployment.post(command), partial(self._abort, waiting or command.id)
+                )
 
     def _release(self) -> None:
         self.abandon()
@@ -85,31 +91,67 @@ class Outbox:
             self._releasing.cancel()
             self._releasing = None
 
-    def _send_events(self, run: str, batch: Sequence[Event]) -> None:
-        value = encode(EventBatch(events=tuple(batch)))
-        if len(value) > MIB and len(batch) > 1:
-            half = len(batch) // 2
-            self._send_events(run, batch[:half])
-            self._send_events(run, batch[half:])
-        else:
-            self.track(self._deployment.send_events(EVENTS, run, value))
+    def _send_events(self, run: str, events: Sequence[Event]) -> None:
+        for _, group in groupby(events, lambda event: isinstance(event, AddedEvent)):
+            batch = tuple(group)
+            value = _encode_batch(batch)
+            if len(value) > MIB and len(batch) > 1:
+                self._send_halves(run, batch)
+            else:
+                ack = self._deployment.send_events(EVENTS, run, value)
+                self.track(ack, partial(self._send_less, run, batch))
 
-    def track(self, ack: asyncio.Future[None]) -> None:
-        self._pending.append((ack, None))
+    def _send_halves(self, run: str, batch: Sequence[Event]) -> None:
+        self._send_events(run, batch[: len(batch) // 2])
+        self._send_events(run, batch[len(batch) // 2 :])
+
+    def _send_less(self, run: str, batch: Sequence[Event], error: Unsendable) -> None:
+        if not isinstance(error, TooLarge):
+            raise error
+        if len(batch) > 1:
+            self._send_halves(run, batch)
+            return
+        # The run ends first, so that nobody can approve arguments that were left out.
+        self._abort(run, error)
+        self.track(self._deployment.send_events(EVENTS, run, _encode_batch((abridged(batch[0]),))))
+
+    def _fail_job(self, id: str, attempt: int, error: Unsendable) -> None:
+        self.track(self._deployment.post(Undeliverable(id=id, attempt=attempt, cause=str(error))))
+
+    def _abort(self, id: str, error: Unsendable) -> None:
+        self.track(self._deployment.post(Abort(id=id, cause=str(error))))
+
+    def track(
+        self, ack: asyncio.Future[None], if_refused: Callable[[Unsendable], None] | None = None
+    ) -> None:
+        self._pending.append(ack)
+        if if_refused:
+            self._follow_ups[ack] = if_refused
 
     async def flush(self) -> None:
-        """Wait for what was sent before this call. What can never be sent fails its work."""
+        """Wait for what was sent before this call. What can never be sent fails its work.
+
+        Raises `Unsendable` if `events` takes no record at all, since no run could then be seen.
+        """
         self._release()
         pending = list(self._pending)
-        for ack, work in pending:
+        for ack in pending:
             try:
                 await ack
             except Unsendable as error:
                 log.error("A record can never be sent: %s", error)
-                if work:
-                    failure = Undeliverable(id=work[0], attempt=work[1], cause=str(error))
-                    await self._deployment.post(failure)
-        del self._pending[: len(pending)]
+                if if_refused := self._follow_ups.get(ack):
+                    before = len(self._pending)
+                    if_refused(error)
+                    pending += self._pending[before:]
+            self._follow_ups.pop(ack, None)
+        done = set(pending)
+        self._pending = [ack for ack in self._pending if ack not in done]
+
+
+def _encode_batch(batch: tuple[Event, ...]) -> bytes:
+    is_added = isinstance(batch[0], AddedEvent)
+    return encode(EventBatch(events=(), added=batch) if is_added else EventBatch(events=batch))
 
 
 async def _delete(blobs: Blobs, folder: str) -> None:

@@ -1,25 +1,27 @@
-"""One inbox partition in the aggregator's care: its conversations, timers and checkpoints."""
+"""One inbox partition in the aggregator's care: restoring it, folding it and checkpointing it."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass
 from functools import partial
 
 from toolbus.blobs import Blobs
 from toolbus.bus import MAX_BACKLOG_BYTES, Delivery, Partition, Subscription, Unsendable
 from toolbus.catalog import Deployment
-from toolbus.core.commands import Command
-from toolbus.core.fold import step
-from toolbus.core.state import Conversation, Resting
+from toolbus.catalog.losses import NEXT_STEP, Losses
+from toolbus.core.commands import Command, FoldFailed
 from toolbus.errors import BusUnavailable, NotFound
 from toolbus.services.aggregator import measuring
+from toolbus.services.aggregator.accepting import accept_loss
 from toolbus.services.aggregator.alarms import Alarms
-from toolbus.services.aggregator.checkpoints import Checkpoints, awake
+from toolbus.services.aggregator.checkpoints import Checkpoints, Kept, SnapshotsRefused
+from toolbus.services.aggregator.folding import Folding
 from toolbus.services.aggregator.outbox import Outbox
 from toolbus.services.dead_letters import send_dead_letter
-from toolbus.wire.base import HOUR, Decoder, NewerFormat, Unreadable
+from toolbus.wire.base import HOUR, NewerFormat, Unreadable, encode
 from toolbus.wire.ids import conversation_key
-from toolbus.wire.inbox import INBOX_SHAPE, InboxRecord
+from toolbus.wire.inbox import Takeover, TimerFired
 from toolbus.wire.topics import INBOX
 
 log = logging.getLogger(__name__)
@@ -27,37 +29,46 @@ log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 1.0
 HANDOVER_SECONDS = 2.5
 SWEEP_SECONDS = 6 * HOUR
+# A broker that has just become the leader may for a moment show less than it has.
+RECHECK_SECONDS = 2.0
 
-_decode: Decoder[InboxRecord] = Decoder(INBOX_SHAPE)
 _ACCEPT_LOSS = "To go on without what is lost, restart the aggregator with --accept-loss."
 
 
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What the owners in one aggregator have in common."""
+
+    deployment: Deployment
+    subscription: Subscription
+    losses: Losses
+    accept_loss: bool
+    blobs: Blobs | None
+    tools: Collection[str]
+    replace_owner: Callable[[Partition], None]
+
+
 class PartitionOwner:
-    def __init__(
-        self,
-        deployment: Deployment,
-        subscription: Subscription,
-        partition: Partition,
-        accept_loss: bool,
-        blobs: Blobs | None,
-        tools: Collection[str],
-    ) -> None:
+    _folding: Folding
+
+    def __init__(self, shared: Shared, partition: Partition) -> None:
         self.problem: str | None = f"restoring inbox:{partition.number}"
         """Why nothing is being folded."""
-        self._deployment, self._bus = deployment, deployment.bus
-        self._subscription, self._partition = subscription, partition
-        self._accept_loss, self._tools = accept_loss, tools
+        self.conversations: dict[str, Kept] = {}
+        self._shared, self._partition = shared, partition
+        self._bus, self._subscription = shared.deployment.bus, shared.subscription
         self._uncounted: list[Command] = []
         self._clock = asyncio.get_running_loop().time
         self._unsaved_since: float | None = self._clock()
-        self.conversations: dict[str, Conversation | Resting] = {}
-        self._offset = 0
-        self._changed_at: dict[str, int] = {}
-        self._outbox = Outbox(deployment, blobs)
-        self._alarms = Alarms(self.conversations, deployment.post)
+        self._outbox = Outbox(shared.deployment, shared.blobs)
+        self._alarms = Alarms(self.conversations, shared.deployment.post)
         self._checkpoints = Checkpoints(self._bus, partition.number)
         self._checkpointing = asyncio.Lock()
         self._moved = asyncio.Event()
+        self._is_restored = self._has_lost_data = False
+        self._takeover_offset = 0
+        """Records from here on were appended after the restore, so their times are recent."""
+        self._measuring_log: asyncio.Task[None] | None = None
         self._tasks: dict[asyncio.Task[None], None] = {}
         self._spawn(self._restore)
 
@@ -65,13 +76,23 @@ class PartitionOwner:
     def checkpoint_age(self) -> float:
         return 0 if self._unsaved_since is None else self._clock() - self._unsaved_since
 
+    @property
+    def bus_time(self) -> float | None:
+        return self._alarms.now
+
     def take_up(self) -> None:
-        """State that was kept through a rebalance goes on from its own offset."""
+        """Go on from the state's own offset, if the log is still the one that it was folded from.
+
+        The last record is read again to check that. Offsets alone miss a log that has grown back.
+        """
         if self.problem:
             self._subscription.pause(self._partition)
-        else:
-            self._subscription.seek(self._partition, self._offset)
-            self._subscription.resume(self._partition)
+            return
+        overlap = 1 if self._folding.last_record else 0
+        self._subscription.seek(self._partition, self._folding.offset - overlap)
+        self._subscription.resume(self._partition)
+        if self._measuring_log is None or self._measuring_log.done():
+            self._measuring_log = self._spawn(self._check_length)
 
     async def hand_over(self) -> None:
         """A last checkpoint spares the next owner a replay. Nothing depends on it."""
@@ -86,18 +107,15 @@ class PartitionOwner:
     def fold(self, records: Iterable[Delivery]) -> None:
         commands: list[Command] = []
         for record in records:
-            if self.problem or record.offset < self._offset:
-                continue
-            if record.offset > self._offset:
+            if self.problem:
+                break
+            if record.offset == self._folding.offset:
+                commands += self._fold_one(record)
+            elif record.offset > self._folding.offset:
                 self._hold(f"checking a gap in inbox:{self._partition.number}")
                 self._spawn(partial(self._cross_gap, record.offset))
-                continue
-            try:
-                commands += self._fold_one(record)
-            except NewerFormat as error:
-                self._halt(str(error))
-                continue
-            self._offset += 1
+            elif self._folding.contradicts(record):
+                self._stop_for_loss(f"record {record.offset} of {self._name} has been replaced")
         self._outbox.send(commands)
         self._uncounted += [each for each in commands if type(each) in measuring.COUNTED]
         self._unsaved_since = self._unsaved_since or self._clock()
@@ -107,58 +125,115 @@ class PartitionOwner:
 
     def _fold_one(self, delivery: Delivery) -> list[Command]:
         try:
-            record = _decode(delivery.value)
-            if self._deployment.partition(INBOX, record.id) != self._partition:
-                raise Unreadable("its conversation belongs on another partition")
-            if not self._deployment.keyring.admits(record, delivery.value or b""):
-                raise Unreadable(f"a {record.kind} must be signed with the aggregator's key")
-            key = conversation_key(record.id)
-            if self._checkpoints.covers(key, delivery.offset):
-                return []
-            before = awake(self.conversations.get(key))
-            after, commands = step(before, record, delivery.at, self._partition.number)
-        except NewerFormat:
-            raise
-        except Exception as error:
-            # The fold is pure, so its state is intact and every replay fails the same way.
-            if not isinstance(error, Unreadable):
-                log.exception("The fold failed on a record")
-            self._outbox.track(send_dead_letter(self._bus, delivery, str(error) or repr(error)))
+            record = self._folding.read(delivery)
+        except NewerFormat as error:
+            self._halt(str(error))
             return []
-        if after is not before:
-            if after is None:
-                del self.conversations[key]
-            else:
-                self.conversations[key] = after
-            self._changed_at[key] = delivery.offset
-            self._alarms.update(key)
+        except Unreadable as error:
+            self._outbox.track(send_dead_letter(self._bus, delivery, str(error)))
+            self._folding.pass_record(delivery)
+            return []
+        commands = self._folding.fold(record, delivery)
+        self._folding.pass_record(delivery)
+        if delivery.offset >= self._takeover_offset:
+            self._alarms.see_time(delivery.at)
+        if commands is None or isinstance(record, Takeover):
+            if isinstance(record, TimerFired):
+                self._alarms.see_ignored(record, delivery.at)
+            return []
+        self._alarms.update(conversation_key(record.id))
+        if commands and isinstance(commands[0], FoldFailed):
+            self._outbox.track(send_dead_letter(self._bus, delivery, repr(commands[0].error)))
         return commands
 
+    @property
+    def _name(self) -> str:
+        return f"inbox:{self._partition.number}"
+
     async def _restore(self) -> None:
-        restored = await self._checkpoints.restore(accept_loss=self._accept_loss)
-        self._offset = self._checkpoints.offset
-        if self._offset > (await self._bus.spans(INBOX.name))[self._partition].end:
-            self._halt("the topic is shorter than its checkpoint. Move to a new namespace.")
-            return
+        shared, number = self._shared, self._partition.number
+        restored = await self._checkpoints.restore(accept_loss=shared.accept_loss)
+        self.conversations.clear()
         self.conversations.update(restored)
-        for key in restored:
-            self._alarms.update(key)
+        self._folding = Folding(
+            shared.deployment, self._partition, self._checkpoints, self.conversations
+        )
+        if self._checkpoints.has_lost_snapshots:
+            await shared.losses.notice(number, f"snapshots:{number} has lost some conversations")
+        elif cause := await self._shortening():
+            await shared.losses.notice(number, cause)
+        await shared.losses.sync()
+        if (loss := shared.losses.of(number)) and not shared.accept_loss:
+            self._halt(f"{loss.cause}. {NEXT_STEP}")
+            return
+        self._takeover_offset = (await self._bus.ends([self._partition]))[self._partition]
+        await self._bus.send(
+            self._partition, "", shared.deployment.keyring.sign(encode(Takeover()))
+        )
+        if loss:
+            log.error("Failing the open runs of %s, because %s", self._name, loss.cause)
+            await accept_loss(self._bus, self._folding, self._checkpoints, self._outbox, loss.end)
+            await shared.losses.clear(number)
+            shared.replace_owner(self._partition)
+            return
+        self._is_restored = True
         self._go_on()
-        self._moved.set()
+        self.check_declarations()
         self._spawn(self._keep_checkpointing)
         self._spawn(self._keep_sweeping)
 
+    async def _shortening(self) -> str | None:
+        """Says so if the log has fewer records than have been folded."""
+        for wait in (0, RECHECK_SECONDS):
+            await asyncio.sleep(wait)
+            folded = self._folding.offset
+            end = (await self._bus.ends([self._partition]))[self._partition]
+            if end >= folded:
+                return None
+        return f"{self._name} has only {end} records, though {folded} had been read from it"
+
+    async def _check_length(self) -> None:
+        if cause := await self._shortening():
+            self._stop_for_loss(cause)
+
+    def check_declarations(self) -> None:
+        if self._is_restored and (loss := self._shared.losses.of(self._partition.number)):
+            self._stop_for_loss(loss.cause)
+
+    def _stop_for_loss(self, cause: str) -> None:
+        if not self._has_lost_data:
+            self._has_lost_data = True
+            self._halt(f"{cause}. {NEXT_STEP}")
+            self._spawn(partial(self._record_loss, cause))
+
+    async def _record_loss(self, cause: str) -> None:
+        """What this process remembers may be all that is left, so it stores all of it again."""
+        folding = self._folding
+        async with self._checkpointing:
+            await self._shared.losses.notice(self._partition.number, cause)
+            if folding.offset > self._takeover_offset:
+                await self._checkpoints.rewrite(
+                    self.conversations, folding.position, folding.checkpoint
+                )
+        if self._shared.accept_loss:
+            self._shared.replace_owner(self._partition)
+
     async def _cross_gap(self, next_offset: int) -> None:
         """Another producer's transaction markers leave harmless gaps. Retention does not."""
-        start = (await self._bus.spans(INBOX.name))[self._partition].start
-        if start > self._offset:
-            loss = f"retention has removed records {self._offset} to {start - 1} before their turn."
-            if not self._accept_loss:
-                self._halt(f"{loss} {_ACCEPT_LOSS}")
-                return
-            log.error("Going on with inbox:%d although %s", self._partition.number, loss)
-        self._offset = next_offset
-        self._go_on()
+        start, offset = (
+            (await self._bus.spans(INBOX.name))[self._partition].start,
+            self._folding.offset,
+        )
+        if start <= offset:
+            self._folding.skip_to(next_offset)
+            self._go_on()
+            return
+        cause = f"retention has removed records {offset} to {start - 1} before their turn"
+        if self._shared.accept_loss:
+            await self._shared.losses.declare(cause, {self._partition.number: next_offset})
+            self._stop_for_loss(cause)
+        else:
+            self._halt(f"{cause}. {_ACCEPT_LOSS}")
 
     async def _keep_checkpointing(self) -> None:
         while True:
@@ -173,36 +248,47 @@ class PartitionOwner:
 
     async def _checkpoint(self) -> None:
         async with self._checkpointing:
-            offset, covered, began = self._offset, len(self._uncounted), self._clock()
-            if offset > self._checkpoints.offset:
-                changed = {
-                    key: (at, awake(self.conversations.get(key)))
-                    for key, at in self._changed_at.items()
-                }
-                # Commands first: a snapshot says that its records need never be folded again.
-                await self._outbox.flush()
-                stored = await self._checkpoints.write(changed, offset)
-                # Cleared only now, so that no later checkpoint can pass a snapshot that failed.
-                self._changed_at = {key: at for key, at in self._changed_at.items() if at >= offset}
-                self.conversations.update(
-                    (k, stored[k]) for k in stored if k not in self._changed_at
-                )
-                measuring.count(self._uncounted[:covered], self._tools)
-                del self._uncounted[:covered]
+            if not self._is_restored or self._has_lost_data:
+                return
+            offset, began = self._folding.offset, self._clock()
+            if self._folding.position > self._checkpoints.position and not await self._store():
+                return
             if not self.problem:
-                self._unsaved_since = began if self._offset > offset else None
+                self._unsaved_since = began if self._folding.offset > offset else None
             # Only so that the group's lag can be watched; a restore does not use it.
             if offset and not await self._subscription.commit({self._partition: offset}):
                 self._moved.set()
 
+    async def _store(self) -> bool:
+        """Whether the checkpoint has moved."""
+        folding, covered = self._folding, len(self._uncounted)
+        position, facts = folding.position, folding.checkpoint
+        changes = {key: (at, self.conversations.get(key)) for key, at in folding.changed_at.items()}
+        # Commands first: a snapshot says that its records need never be folded again.
+        await self._outbox.flush()
+        try:
+            stored = await self._checkpoints.write(changes, position, facts)
+        except SnapshotsRefused as refused:
+            for abort in refused.aborts:
+                log.error("Ending conversation %s: %s", abort.id, abort.cause)
+                await self._shared.deployment.post(abort)
+            return False
+        # Cleared only now, so that no later checkpoint can pass a snapshot that failed.
+        folding.changed_at = {key: at for key, at in folding.changed_at.items() if at >= position}
+        self.conversations.update((k, stored[k]) for k in stored if k not in folding.changed_at)
+        measuring.count(self._uncounted[:covered], self._shared.tools)
+        del self._uncounted[:covered]
+        return True
+
     async def _keep_sweeping(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
-            await self._checkpoints.sweep()
+            await self._checkpoints.sweep(self._alarms.now or 0)
 
     def _go_on(self) -> None:
-        self.problem = None
-        self.take_up()
+        if not self._has_lost_data:
+            self.problem = None
+            self.take_up()
 
     def _hold(self, problem: str) -> None:
         self.problem = problem
@@ -210,7 +296,8 @@ class PartitionOwner:
         self._subscription.pause(self._partition)
 
     def _halt(self, cause: str) -> None:
-        self._hold(f"inbox:{self._partition.number} is paused: {cause}")
+        self._hold(f"{self._name} is paused: {cause}")
+        self._alarms.cancel()
         log.error("%s", self.problem)
 
     def _spawn(self, job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
@@ -224,7 +311,7 @@ class PartitionOwner:
             try:
                 return await job()
             except (BusUnavailable, NotFound) as error:
-                log.warning("inbox:%d waits for the bus: %s", self._partition.number, error)
+                log.warning("%s waits for the bus: %s", self._name, error)
                 await asyncio.sleep(1)
             except Unreadable as error:
                 return self._halt(f"{error}. {_ACCEPT_LOSS}")

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-import jsonschema_rs
 from mcp import Client, MCPError
 from mcp_types import CallToolResult
 from mcp_types import Tool as Listed
@@ -19,8 +18,10 @@ from toolbus.toolkits.mcp.exchange import Exchange, is_crash, recording
 from toolbus.toolkits.mcp.translation import error_text, guarded, options_for, value_of
 from toolbus.toolkits.naming import prefixed
 from toolbus.tools import Context, Tool, ToolError, Toolkit
+from toolbus.tools.errors import describe
 from toolbus.tools.guarding import Guard
 from toolbus.tools.options import Options
+from toolbus.tools.schema import Schema
 from toolbus.tools.toolkit import Announce
 from toolbus.wire.base import JsonObject
 
@@ -54,7 +55,7 @@ class Bridge(Toolkit):
         try:
             told = {"description": listed.description or "", "input_schema": listed.input_schema}
             told = await guarded(told, self._guards, Context(tool=name))
-            output = jsonschema_rs.validator_for(listed.output_schema or {}, offline=True)
+            output = Schema(listed.output_schema or {})
             handler = partial(self._call, connection, listed, output, options)
             return Tool(name=name, handler=handler, **told, **options)
         except (ValueError, RecursionError, Blocked) as error:
@@ -65,7 +66,7 @@ class Bridge(Toolkit):
         self,
         connection: Connection,
         listed: Listed,
-        output: jsonschema_rs.Validator,
+        output: Schema,
         options: Options,
         arguments: JsonObject,
         context: Context,
@@ -132,7 +133,7 @@ async def _answers(client: Client) -> bool:
     return True
 
 
-def _misfit(result: CallToolResult, output: jsonschema_rs.Validator) -> str | None:
+def _misfit(result: CallToolResult, output: Schema) -> str | None:
     if result.structured_content is None:
         return "it has no structuredContent"
-    return next((e.message[:300] for e in output.iter_errors(result.structured_content)), None)
+    return next((describe(each)[:300] for each in output.problems(result.structured_content)), None)
