@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.environments import CACHE, python_for
 from benchmarks.report import chart, medians, summary
-from toolbus.broker.network import free_ports
+from toolbus.dev.broker.nodes import free_ports
 
 PEERS = Path(__file__).with_name("peers")
 USUAL = (

@@ -1,5 +1,5 @@
 """The price list: `toolbus executor executors/pricing.py`."""
 
-from toolbus.demo.pricing import price_lookup
+from toolbus.demo import pricing
 
-tools = [price_lookup]
+tools = [pricing.price_lookup]

@@ -1,5 +1,5 @@
 """The warehouse: `toolbus executor executors/stock.py`."""
 
-from toolbus.demo.stock import stock_level, stock_search
+from toolbus.demo import stock
 
-tools = [stock_level, stock_search]
+tools = [stock.stock_level, stock.stock_search]

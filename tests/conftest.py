@@ -4,7 +4,12 @@ import pytest
 
 from tests.support.environment import outside_settings
 
-pytest_plugins = ["tests.support.kafka", "tests.support.processes", "tests.support.runtime"]
+pytest_plugins = [
+    "tests.support.kafka",
+    "tests.support.processes",
+    "tests.support.runtime",
+    "tests.support.secured",
+]
 
 # A shell's background job ignores SIGINT, and so would every program that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

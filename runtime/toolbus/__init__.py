@@ -7,18 +7,20 @@ if TYPE_CHECKING:
     from toolbus.agent import Agent, Model
     from toolbus.client import Client, RunHandle
     from toolbus.errors import Blocked, BusUnavailable, ConfigError, NotFound, ToolbusError
-    from toolbus.local import Runtime
+    from toolbus.runtime import Runtime
     from toolbus.tools import Context, Step, Tool, ToolError, Toolkit, tool
     from toolbus.wire.agents import Limits
     from toolbus.wire.attachments import Attachment
     from toolbus.wire.events import Event
-    from toolbus.wire.reports import RunResult
+    from toolbus.wire.reports import CallReport, RunResult
+    from toolbus.wire.transcript import Usage
 
 __all__ = [
     "Agent",
     "Attachment",
     "Blocked",
     "BusUnavailable",
+    "CallReport",
     "Client",
     "ConfigError",
     "Context",
@@ -34,6 +36,7 @@ __all__ = [
     "ToolError",
     "ToolbusError",
     "Toolkit",
+    "Usage",
     "tool",
 ]
 
@@ -42,12 +45,13 @@ _HOMES = {
     "agent": ("Agent", "Model"),
     "client": ("Client", "RunHandle"),
     "errors": ("Blocked", "BusUnavailable", "ConfigError", "NotFound", "ToolbusError"),
-    "local": ("Runtime",),
+    "runtime": ("Runtime",),
     "tools": ("Context", "Step", "Tool", "ToolError", "Toolkit", "tool"),
     "wire.agents": ("Limits",),
     "wire.attachments": ("Attachment",),
     "wire.events": ("Event",),
-    "wire.reports": ("RunResult",),
+    "wire.reports": ("CallReport", "RunResult"),
+    "wire.transcript": ("Usage",),
 }
 
 if not TYPE_CHECKING:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.chaos import embedded, faults, outages
 from tests.support.environment import outside_settings
-from toolbus.broker import LocalKafka
+from toolbus.dev.broker import LocalKafka
 
 SCENARIOS = ("faults", "outages", "sqlite")
 GIVE_UP_SECONDS = 3600

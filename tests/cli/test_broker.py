@@ -6,8 +6,8 @@ import pytest
 from tests.cli.checks import assert_refused
 from tests.support.kafka import require_kafka
 from tests.support.processes import TOOLBUS, toolbus
-from toolbus.broker.network import free_ports
-from toolbus.broker.programs import find_java
+from toolbus.dev.broker.jars import find_java
+from toolbus.dev.broker.nodes import free_ports
 
 
 def test_without_java_it_says_what_to_install(tmp_path):

@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 from toolbus import Client
 from toolbus.agent import spec_of
 from toolbus.bus import Partition, open_bus
-from toolbus.catalog import find_deployment
+from toolbus.namespace import find_namespace
 from toolbus.wire.base import encode
 from toolbus.wire.ids import conversation_key, run_id
 from toolbus.wire.inbox import Message
@@ -120,7 +120,7 @@ async def test_a_misplaced_record_is_listed_and_runs_once_replayed(desk):
     parrot = spec_of(desk_app.agents[0])
     message = Message(id=run, conversation="astray", agent=parrot, input="late")
     async with open_bus(desk.bus, desk.namespace) as bus:
-        wrong = 1 - (await find_deployment(bus)).partition(INBOX, run).number
+        wrong = 1 - (await find_namespace(bus)).partition(INBOX, run).number
         await bus.send(Partition(INBOX.name, wrong), conversation_key(run), encode(message))
 
     async def letters():

@@ -1,5 +1,5 @@
-from toolbus.cli.watching import hint_after
-from toolbus.core.view import RunView
+from toolbus.cli.start import hint_after
+from toolbus.runs.view import RunView
 from toolbus.wire import events
 from toolbus.wire.reports import CallReport
 

@@ -13,8 +13,8 @@ from tests.support.processes import Stack
 from tests.support.records import read_topic
 from tests.support.waiting import eventually
 from toolbus import Client, Runtime
-from toolbus.broker import LocalKafka
-from toolbus.core.timers import FIRST_LEASE_WAIT, SECOND_LEASE_WAIT
+from toolbus.dev.broker import LocalKafka
+from toolbus.fold.timers import FIRST_LEASE_WAIT, SECOND_LEASE_WAIT
 from toolbus.wire.inbox import read_inbox
 
 pytestmark = pytest.mark.kafka

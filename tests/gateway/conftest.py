@@ -8,7 +8,7 @@ from tests.gateway import desk
 from tests.gateway.talking import TOKENS
 from toolbus import Runtime
 from toolbus.gateway.access import read_tokens
-from toolbus.gateway.server import gateway, open_door
+from toolbus.gateway.server import gateway, listen
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def open_gateway(client):
     @asynccontextmanager
     async def open_one(tokens=None, webhook=None, port=0):
         async with AsyncExitStack() as stack:
-            door = stack.enter_context(open_door("127.0.0.1", port, tokens and read_tokens(tokens)))
+            door = stack.enter_context(listen("127.0.0.1", port, tokens and read_tokens(tokens)))
             await stack.enter_async_context(gateway(client._deployment, door, webhook))
             http = httpx2.AsyncClient(base_url=door.url, trust_env=False, timeout=30)
             yield await stack.enter_async_context(http)

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 
 from tests.live.smoke import check
 from toolbus import Model
-from toolbus.broker.network import free_ports
+from toolbus.dev.broker.nodes import free_ports
 
 RECIPE = Path(__file__).parents[3] / "shared" / "local-model"
 CACHE = user_cache_path("toolbus") / "llama"

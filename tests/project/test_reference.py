@@ -10,18 +10,20 @@ from tests.project.pages import PAGES, read
 from toolbus.agent import agent
 from toolbus.blobs import reading
 from toolbus.blobs import store as blobs
-from toolbus.bus import MAX_BACKLOG_BYTES, sending
+from toolbus.bus import MAX_BACKLOG_BYTES, waiting
 from toolbus.bus.kafka import admin
 from toolbus.bus.sqlite import store
-from toolbus.cli import app
+from toolbus.cli import COMMANDS, app
 from toolbus.client import messages
-from toolbus.core import backoff, closing, delegation, runs, size, steps, timers, turns
-from toolbus.evaluation import cases
+from toolbus.dev import evaluation
+from toolbus.fold import runs, size, steps, sub_agents, timers, turns
+from toolbus.fold.results import ERROR_CHARS, SUMMARY_CHARS
 from toolbus.gateway import mirror, protection
 from toolbus.gateway.routes import common
 from toolbus.providers.failures import Reason
-from toolbus.services import dead_letters, deltas, endings
-from toolbus.toolkits.code import sandbox, sealing
+from toolbus.roles import dead_letters, deltas
+from toolbus.roles.executor import outputs
+from toolbus.toolkits.code import kit, sandbox
 from toolbus.toolkits.http import endpoint
 from toolbus.toolkits.mcp import connection
 from toolbus.tools import effort, guarding, results, schema, secrets
@@ -47,33 +49,33 @@ LIMITS = {
     "Tools of an MCP server": connection.MAX_TOOLS,
     "A guard, check or agent's rule": guarding.GUARD_SECONDS,
     "Secret in a file": secrets.MAX_SECRET_BYTES,
-    "Agents calling agents": delegation.MAX_DEPTH,
+    "Agents calling agents": sub_agents.MAX_DEPTH,
     "Calls in a turn, with those that scripts make": steps.MAX_CALLS_WITH_CHILDREN,
     "Running time of a script": sandbox.MAX_SECONDS,
     "Memory of a script": sandbox.MAX_MEMORY_BYTES,
     "What a script prints": sandbox.MAX_PRINTED_BYTES,
-    "A waiting script, compressed": sealing.MAX_STATE_BYTES,
-    "File of cases, or OpenAPI document": cases.MAX_FILE_BYTES,
-    "Error message of a tool": endings.MAX_ERROR_CHARS,
+    "A waiting script, compressed": kit.MAX_STATE_BYTES,
+    "File of cases, or OpenAPI document": evaluation.MAX_FILE_BYTES,
+    "Error message of a tool": outputs.MAX_ERROR_CHARS,
     "Progress message of a tool": deltas.MAX_PROGRESS_CHARS,
     "An attachment, or those of one result": attachments.MAX_ATTACHED_BYTES,
     "Attachments in a message or a result": attachments.MAX_ATTACHMENTS,
     "Corrections of a structured answer": turns.MAX_CORRECTIONS,
-    "`summary` of a call": closing.SUMMARY_CHARS,
-    "`error` of a call": closing.ERROR_CHARS,
+    "`summary` of a call": SUMMARY_CHARS,
+    "`error` of a call": ERROR_CHARS,
     "One model call": turns.MAX_MODEL_SECONDS,
     "Wait of an ended run for its sub-agents' last usage": runs.USAGE_WAIT,
     "Processor time to check a call's arguments": effort.MAX_CHECK_SECONDS,
-    "Workers lost during one turn or call": backoff.MAX_LAPSES,
+    "Workers lost during one turn or call": timers.MAX_LAPSES,
     "Silence of a worker that holds work": timers.FIRST_LEASE_WAIT + timers.SECOND_LEASE_WAIT,
-    "Back-off between retries, before jitter": backoff.LONGEST_DELAY,
+    "Back-off between retries, before jitter": timers.LONGEST_DELAY,
     "Body of a request to the gateway": protection.MAX_BODY_BYTES,
     "Items in a page": common.MAX_PAGE,
     "Streams and waiting submits on a gateway": mirror.MAX_WATCHERS,
     "Kafka record batch": topics.MAX_BATCH_BYTES,
     "Unacknowledged records in a process": MAX_BACKLOG_BYTES,
     "Connecting to Kafka": admin.CONNECT_SECONDS,
-    "Waiting for a submit to be acknowledged": sending.ACKNOWLEDGE_SECONDS,
+    "Waiting for a submit to be acknowledged": waiting.ACKNOWLEDGE_SECONDS,
     "Value of a dead letter": dead_letters.MAX_KEPT_BYTES,
     "Age of a run's events": topics.EVENTS.retention,
     "Age of an `inbox` record": topics.INBOX.retention,
@@ -123,8 +125,8 @@ def test_every_failure_of_a_provider_is_listed():
 
 
 def test_every_command_is_listed():
-    for name, command in get_command(app).commands.items():
-        for subcommand in getattr(command, "commands", [""]):
+    for name in COMMANDS:
+        for subcommand in getattr(get_command(app).get_command(None, name), "commands", [""]):
             assert f"`{name} {subcommand}".strip() in read("docs/cli.md")
 
 

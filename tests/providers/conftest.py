@@ -5,7 +5,7 @@ import pytest
 from tests.providers.harness import Link
 from tests.support.vendors import VENDORS
 from toolbus.providers import load_provider
-from toolbus.wire.models import ModelSpec
+from toolbus.wire.agents import ModelSpec
 
 
 @pytest.fixture(params=[True, False], ids=["streamed", "plain"])

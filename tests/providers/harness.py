@@ -7,8 +7,8 @@ import pytest
 from tests.support.vendors import Say, Seen
 from tests.support.vendors.server import VendorServer
 from toolbus.providers import Completion, Prompt, Provider, ProviderError
+from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import encode
-from toolbus.wire.models import ModelSpec
 from toolbus.wire.tools import ToolDefinition
 from toolbus.wire.transcript import Bundle, CallOutput, Prefix, Reply, UserMessage
 

@@ -9,8 +9,8 @@ from tests.providers.harness import QUESTION, STOCK, bundle_for
 from tests.support.vendors import ChatServer, Raw, Say
 from toolbus.providers import Prompt, load_provider
 from toolbus.providers.openai_chat.request import build_request
+from toolbus.wire.agents import ModelSpec, ToolChoice
 from toolbus.wire.ids import portable_name
-from toolbus.wire.models import ModelSpec, ToolChoice
 from toolbus.wire.transcript import Attachment, Bundle, ModelCall, Prefix, Reply, UserMessage
 
 # These only pick a dialect: nothing is sent to them.

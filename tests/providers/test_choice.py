@@ -4,7 +4,7 @@ import pytest
 
 from tests.providers.harness import QUESTION, STOCK, bundle_for
 from tests.support.vendors import AnthropicServer, Raw, ResponsesServer
-from toolbus.wire.models import ToolChoice
+from toolbus.wire.agents import ToolChoice
 
 TOOLS = (STOCK.model_copy(update={"name": "order"}), STOCK)
 NAMED = {"type": "function", "name": "stock"}

@@ -7,8 +7,8 @@ import pytest
 
 from tests.providers.harness import QUESTION, STOCK, bundle_for
 from tests.support.vendors import GeminiServer, Raw, Say
-from toolbus.providers.gemini.models import endpoint
-from toolbus.wire.models import ToolChoice
+from toolbus.providers.gemini.request import endpoint
+from toolbus.wire.agents import ToolChoice
 from toolbus.wire.transcript import Attachment, Bundle, ModelCall, Reply, UserMessage
 
 EARLY = {"name": "gemini:gemini-2.5-flash"}

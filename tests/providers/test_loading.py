@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from toolbus.providers import KEY_VARIABLES, ProviderError, load_provider
-from toolbus.wire.models import ModelSpec
+from toolbus.wire.agents import ModelSpec
 
 # Prints the thread that imports each SDK, in a process that has imported neither.
 WATCH_IMPORTS = """
@@ -19,7 +19,7 @@ class Watcher:
 loop_thread = threading.current_thread()
 sys.meta_path.insert(0, Watcher())
 from toolbus.providers import ProviderError, load_provider
-from toolbus.wire.models import ModelSpec
+from toolbus.wire.agents import ModelSpec
 
 async def main():
     try:

@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 from tests.simulation.shop import BULK
-from toolbus.core import size
-from toolbus.core.advice import DID_NOT_FIT
-from toolbus.core.draft import Place
-from toolbus.core.fold import step
-from toolbus.core.snapshots import CHECKPOINT, SnapshotIndex, encode_snapshot
+from toolbus.fold import size
+from toolbus.fold.draft import Place
+from toolbus.fold.state import encode_snapshot
+from toolbus.fold.step import step
+from toolbus.fold.texts import DID_NOT_FIT
+from toolbus.roles.aggregator.checkpoints import CHECKPOINT, SnapshotIndex
 from toolbus.wire.events import position_of, read_events
 from toolbus.wire.ids import conversation_key, run_of
 from toolbus.wire.inbox import read_inbox

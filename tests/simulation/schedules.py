@@ -12,7 +12,7 @@ from tests.simulation.judge import accepted_results
 from tests.simulation.shop import overloaded, request, step
 from tests.simulation.users import TENANTS, Users
 from tests.simulation.world import ROLES, simulate
-from toolbus.core.snapshots import CHECKPOINT, SnapshotIndex
+from toolbus.roles.aggregator.checkpoints import CHECKPOINT, SnapshotIndex
 from toolbus.wire.base import DAY, HOUR
 
 FAULT_SECONDS = 25
@@ -140,7 +140,7 @@ def random_schedule(seed):
 def _small_size_limit():
     """A few results reach it. The margin still has room for any turn that these users ask for."""
     limits = {"MAX_CONVERSATION_BYTES": 16_000, "MARGIN_BYTES": 40_000}
-    return patch.multiple("toolbus.core.size", MAX_GROWTH_WHEN_FULL=20_000, **limits)
+    return patch.multiple("toolbus.fold.size", MAX_GROWTH_WHEN_FULL=20_000, **limits)
 
 
 async def _check_history(world, users, conversation):

@@ -10,8 +10,8 @@ from tests.simulation.world import ROLES, simulated
 from tests.support.waiting import next_event
 from toolbus import Client, NotFound
 from toolbus.bus import Partition
-from toolbus.catalog.losses import Losses
-from toolbus.index import load_index
+from toolbus.namespace.catalogs import Losses
+from toolbus.runs import load_index
 from toolbus.wire.base import encode
 from toolbus.wire.inbox import Cancel
 

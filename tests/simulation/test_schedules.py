@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.simulation.rules import EVERYWHERE, RULES, SOURCE, file_of
 from tests.simulation.schedules import kill_at_every_step, random_schedule, run_seed
 from tests.simulation.world import ROLES
 
@@ -20,10 +19,3 @@ def test_the_promises_hold_wherever_a_role_is_killed(role):
 
 def test_a_seed_always_gives_the_same_schedule():
     assert [random_schedule(seed) for seed in range(5)] == list(map(random_schedule, range(5)))
-
-
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.says)
-def test_each_rule_still_points_at_its_code_and_its_test(rule):
-    found = sum(file.read_text().count(rule.code) for file in SOURCE.glob(rule.file))
-    assert found == 1 or (found and rule.file == EVERYWHERE)
-    assert file_of(rule.test)

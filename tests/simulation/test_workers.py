@@ -9,9 +9,9 @@ from tests.simulation.world import ROLES, simulated
 from tests.support.waiting import next_event
 from toolbus import tool
 from toolbus.bus import Partition
-from toolbus.core.backoff import MAX_LAPSES
+from toolbus.fold.timers import MAX_LAPSES
 from toolbus.providers import ProviderError
-from toolbus.services import work_loop
+from toolbus.roles import work_loop
 from toolbus.wire.base import DAY, KIB
 from toolbus.wire.inbox import read_inbox
 
@@ -442,7 +442,7 @@ async def test_an_executor_skips_a_backlog_that_has_expired(world):
 
 @simulated
 async def test_no_read_runs_for_a_turn_that_is_too_large(world, monkeypatch):
-    monkeypatch.setattr("toolbus.core.size.MAX_CONVERSATION_BYTES", 1000 * KIB)
+    monkeypatch.setattr("toolbus.fold.size.MAX_CONVERSATION_BYTES", 1000 * KIB)
     client = await world.open()
 
     fits = await client.run("agent", request([step("look", "x" * 100 * KIB)]))

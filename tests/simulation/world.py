@@ -13,13 +13,12 @@ from tests.simulation.broker import EPOCH, Broker, SimulatedBus, Weather
 from tests.simulation.loop import Process, VirtualLoop, clock_error
 from tests.simulation.shop import TOOLS, Evidence, PlannedModel
 from toolbus import Client
-from toolbus.catalog import create_deployment, publish_agents
 from toolbus.errors import BusUnavailable
-from toolbus.services.aggregator import aggregator
-from toolbus.services.executor import executor
-from toolbus.services.model_worker import model_worker
-from toolbus.wire.agents import AgentSpec, RunLimits
-from toolbus.wire.models import ModelSpec
+from toolbus.namespace import create_namespace, publish_agents
+from toolbus.roles.aggregator import aggregator
+from toolbus.roles.executor import executor
+from toolbus.roles.model_worker import model_worker
+from toolbus.wire.agents import AgentSpec, ModelSpec, RunLimits
 
 ROLES = ("aggregator", "executor", "model-worker")
 # Longer than the simulated network ever takes to repeat a record.
@@ -87,7 +86,7 @@ class World:
 
         "agent" may call "helper". So may "brief", whose conversations soon expire.
         """
-        self.deployment = await create_deployment(self.bus, partitions)
+        self.deployment = await create_namespace(self.bus, partitions)
         limits = RunLimits(**{"duration": 7200} | limits)
         shared = {"model": ModelSpec(name="scripted:plan"), "tools": ("*",), "agents": ("helper",)}
         brief = limits.model_copy(update={"conversation_idle": BRIEF_SECONDS})

@@ -16,7 +16,7 @@ from tests.support.waiting import eventually, next_event
 from toolbus import Runtime
 from toolbus.bus import Partition
 from toolbus.bus.sqlite import SqliteBus
-from toolbus.catalog.losses import Losses
+from toolbus.namespace.catalogs import Losses
 from toolbus.wire import inbox
 from toolbus.wire.base import FORMAT_VERSION
 from toolbus.wire.signing import Keyring

@@ -3,7 +3,8 @@
 import json
 from typing import get_args
 
-from toolbus.core.snapshots import Checkpoint, Snapshot
+from toolbus.fold.state import Snapshot
+from toolbus.roles.aggregator.checkpoints import Checkpoint
 from toolbus.wire import agents, events, inbox, tools, work
 from toolbus.wire.base import Decoder, encode
 from toolbus.wire.signing import AcceptedKeys

@@ -48,8 +48,8 @@ def test_every_kind_of_record_has_a_version_and_reads_without_loss(fixture):
 
 
 async def finish(fixture, monkeypatch, **place):
-    monkeypatch.setattr("toolbus.core.timers.FIRST_LEASE_WAIT", 1.0)
-    monkeypatch.setattr("toolbus.core.timers.SECOND_LEASE_WAIT", 2.0)
+    monkeypatch.setattr("toolbus.fold.timers.FIRST_LEASE_WAIT", 1.0)
+    monkeypatch.setattr("toolbus.fold.timers.SECOND_LEASE_WAIT", 2.0)
     runs, paid = json.loads((fixture / "runs.json").read_text()), []
     agent, served = build(paid)
     async with Runtime([agent], served, **place) as client:

@@ -7,9 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.programs import missing
-from toolbus.broker import LocalKafka
-from toolbus.broker.jars import cached_jars
-from toolbus.broker.programs import find_java, find_maven
+from toolbus.dev.broker import LocalKafka
+from toolbus.dev.broker.jars import cached_jars, find_java, find_maven
 from toolbus.errors import ToolbusError
 
 

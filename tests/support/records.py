@@ -2,7 +2,7 @@
 
 from tests.support.waiting import eventually
 from toolbus.bus import read_spans
-from toolbus.core.snapshots import encode_snapshot
+from toolbus.fold.state import encode_snapshot
 from toolbus.wire.ids import key_of_conversation
 
 

@@ -23,12 +23,12 @@ def runtime():
 
 @pytest.fixture
 def quick_leases(monkeypatch):
-    monkeypatch.setattr("toolbus.services.holds.RENEW_SECONDS", 0.05)
+    monkeypatch.setattr("toolbus.roles.claims.RENEW_SECONDS", 0.05)
 
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("toolbus.core.backoff.FIRST_DELAY", 0.01)
+    monkeypatch.setattr("toolbus.fold.timers.FIRST_DELAY", 0.01)
 
 
 @pytest.fixture

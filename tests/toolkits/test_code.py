@@ -11,7 +11,7 @@ from tests.toolkits.servers import HERE
 from toolbus import Client, Context, Step, ToolError, tool
 from toolbus.testing import ScriptedModel, call
 from toolbus.toolkits.code import run_code
-from toolbus.toolkits.code.sealing import seal, unseal
+from toolbus.toolkits.code.kit import seal, unseal
 
 
 @tool(effect="read", name="rows.get")

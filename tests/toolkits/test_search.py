@@ -7,8 +7,8 @@ from tests.support.processes import new_namespace
 from tests.support.runtime import report
 from tests.support.vendors import AnthropicServer, ResponsesServer, Say
 from toolbus import Agent, Runtime, Tool
-from toolbus.search import Index
 from toolbus.testing import ScriptedModel, call
+from toolbus.tools.search import SearchIndex
 from toolbus.wire.tools import ToolDefinition
 
 BFCL = Path(__file__).parents[3] / "shared" / "data" / "bfcl"
@@ -38,7 +38,7 @@ TOOLS = [
 def test_recall_at_five_with_all_tools_pooled(file):
     cases = [json.loads(line) for line in (BFCL / file).read_text().splitlines()]
     pool = {tool["name"]: tool for case in reversed(cases) for tool in case["tools"]}
-    index = Index([ToolDefinition(**tool) for tool in pool.values()])
+    index = SearchIndex([ToolDefinition(**tool) for tool in pool.values()])
 
     def recall(case):
         query = " ".join(each["content"] for each in case["question"] if each["role"] == "user")
@@ -59,12 +59,12 @@ def test_recall_at_five_with_all_tools_pooled(file):
     ],
 )
 def test_endings_and_typos_do_not_matter(query, first):
-    found = Index([tool.definition for tool in TOOLS]).best(
+    found = SearchIndex([tool.definition for tool in TOOLS]).best(
         query, 1, lambda name: "admin" not in name
     )
 
     assert [tool.name for tool in found] == [first] * bool(first)
-    assert Index([]).best(query, 5, bool) == []
+    assert SearchIndex([]).best(query, 5, bool) == []
 
 
 def prefix_of(request):

@@ -7,7 +7,7 @@ from tests.support.runtime import report
 from tests.support.vendors import Say
 from tests.support.waiting import eventually, next_event
 from toolbus import Agent, Context, Limits, Model, Runtime, tool
-from toolbus.index import load_index
+from toolbus.runs import load_index
 from toolbus.testing import ScriptedModel, call
 
 

@@ -17,7 +17,7 @@ from tests.toolkits.servers import HERE, NOON_IN_TOKYO, TIME, mcp_file
 from toolbus import Agent, Client
 from toolbus.agent import spec_of
 from toolbus.bus import Partition
-from toolbus.catalog import publish_agents
+from toolbus.namespace import publish_agents
 
 NODE = ROOT / "executors/node"
 CALLS = [

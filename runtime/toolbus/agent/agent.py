@@ -9,15 +9,22 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from toolbus import guards as shipped
 from toolbus.agent.model import Model
-from toolbus.core.toolset import allows, is_pattern
+from toolbus.agent.toolset import allows, is_pattern
 from toolbus.errors import ConfigError
 from toolbus.providers import Provider
 from toolbus.tools import Tool, Toolkit
 from toolbus.tools.guarding import Guard, check_guards, name_of
 from toolbus.tools.schema import InputSchema
-from toolbus.wire.agents import AgentSpec, ApprovalRule, Guards, Limits, RunLimits
+from toolbus.wire.agents import (
+    AgentSpec,
+    ApprovalRule,
+    Guards,
+    Limits,
+    ModelSpec,
+    RunLimits,
+    ToolChoice,
+)
 from toolbus.wire.base import MIB, JsonObject, describe_problems, encode
-from toolbus.wire.models import ModelSpec, ToolChoice
 
 MAX_AGENT_BYTES = MIB
 

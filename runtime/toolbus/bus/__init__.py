@@ -16,8 +16,7 @@ from toolbus.bus.base import (
     TooLarge,
     Unsendable,
 )
-from toolbus.bus.reading import read_spans
-from toolbus.bus.sending import acknowledged
+from toolbus.bus.waiting import acknowledged, read_spans
 from toolbus.errors import ConfigError
 
 __all__ = [

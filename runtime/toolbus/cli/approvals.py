@@ -1,12 +1,31 @@
-"""The commands about calls that wait for a person."""
+"""Showing a person the calls that wait, and passing on the decision."""
 
+import asyncio
+import getpass
+import json
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from toolbus.bus import is_embedded
 from toolbus.cli import options
+from toolbus.cli.display import Display
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, setting
-from toolbus.cli.output import print_rows
+from toolbus.cli.output import local_time, print_json, print_rows, say
+from toolbus.cli.process import CONFIRM_SECONDS, existing_client, open_index, run_async
+from toolbus.client import Client
+from toolbus.errors import NotFound
+from toolbus.runs import OpenApproval
+from toolbus.runs.view import check_decision
+from toolbus.wire.events import ApprovalRequested
+from toolbus.wire.ids import run_of
+from toolbus.wire.inbox import Decision
+from toolbus.wire.text import encodable, printable
 
 approvals = typer.Typer(help="List, approve and deny waiting calls.", no_args_is_help=True)
 
@@ -24,10 +43,7 @@ def list_approvals(
     json: options.Json = False,
 ) -> None:
     """Show each waiting call with all its arguments, the oldest first."""
-    from toolbus.cli import approving
-    from toolbus.cli.process import run_async
-
-    approving.print_approvals(run_async(approving.waiting(bus, namespace)), as_json=json)
+    print_approvals(run_async(waiting(bus, namespace)), as_json=json)
 
 
 @approvals.command()
@@ -59,8 +75,84 @@ def deny(
 def _decide(
     call: str, approve: bool, by: str | None, reason: str, bus: str, namespace: str, json: bool
 ) -> None:
-    from toolbus.cli import approving
-    from toolbus.cli.process import run_async
 
-    outcome = run_async(approving.decide(bus, namespace, call, approve, by, reason))
+    outcome = run_async(decide(bus, namespace, call, approve, by, reason))
     print_rows([{"call": call, "outcome": outcome}], ["call", "outcome"], as_json=json)
+
+
+def _in_full(tool: str, arguments: object, note: str | None) -> str:
+    text = (
+        f"{tool} needs approval to run with:\n{json.dumps(arguments, indent=2, ensure_ascii=False)}"
+    )
+    return f"{text}\n{note}" if note else text
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "terminal"
+
+
+async def waiting(url: str, namespace: str) -> list[OpenApproval]:
+    async with open_index(url, namespace) as index:
+        return index.approvals()
+
+
+def print_approvals(approvals: Sequence[OpenApproval], *, as_json: bool) -> None:
+    if as_json:
+        print_json({"items": [each.model_dump(mode="json") for each in approvals]})
+        return
+    if not approvals:
+        say("No call is waiting for approval.")
+    for each in approvals:
+        lines = [
+            f"{each.id}, from agent {each.agent}, expires {local_time(each.expires_at)}",
+            each.context and f"Context: {json.dumps(each.context, ensure_ascii=False)}",
+            _in_full(each.tool, each.arguments, each.note),
+        ]
+        print(printable("\n".join(line for line in lines if line)), end="\n\n")
+
+
+async def decide(
+    url: str, namespace: str, call: str, approve: bool, by: str | None, reason: str
+) -> str:
+    """Returns what became of the decision."""
+    by, clock = encodable(by or _login()), asyncio.get_running_loop().time
+    async with existing_client(url, namespace) as client:
+        await client.decide(call, approve, by=by, reason=reason)
+        ours = Decision(id=call, approve=approve, by=by, reason=encodable(reason))
+        give_up = 0 if is_embedded(url) else clock() + CONFIRM_SECONDS
+        while clock() < give_up:
+            if check_decision(await (await client._history()).of(run_of(call)), ours):
+                return "approved" if approve else "denied"
+            await asyncio.sleep(0.1)
+    return "recorded; it counts when an aggregator reads it"
+
+
+async def ask_and_decide(client: Client, request: ApprovalRequested, display: Display) -> None:
+    if request.call not in (await client._view(request.run)).approvals:
+        return
+    if sys.stdin.isatty() and sys.stderr.isatty():
+        with display.suspended():
+            say(f"{_in_full(request.tool, request.arguments, request.note)}\nApprove? [y/N]")
+            approve = (await _read_line()).strip().lower() in ("y", "yes")
+        by, reason = _login(), ""
+    else:
+        approve, by, reason = False, "toolbus", "there is no terminal at which to ask."
+        say(f"{request.tool} needs approval, and is denied: {reason}")
+    # It may have expired while the question stood.
+    with suppress(NotFound):
+        await client.decide(request.call, approve, by=by, reason=reason)
+
+
+async def _read_line() -> str:
+    """On a daemon thread, so that an unanswered question does not keep the process alive."""
+    loop = asyncio.get_running_loop()
+    lines: asyncio.Queue[str] = asyncio.Queue()
+
+    def read() -> None:
+        loop.call_soon_threadsafe(lines.put_nowait, os.read(0, 1024).decode(errors="replace"))
+
+    threading.Thread(target=read, daemon=True).start()
+    return await lines.get()

@@ -3,12 +3,14 @@
 import signal
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
 from toolbus.cli.options import setting
 from toolbus.cli.output import say
+from toolbus.dev.broker import LocalKafka
 
 
 def broker(
@@ -28,9 +30,6 @@ def broker(
     Needs Java 17, and Maven the first time, to fetch Kafka into your cache folder.
     Prints the bus's URL when it is ready.
     """
-    from tempfile import TemporaryDirectory
-
-    from toolbus.broker import LocalKafka
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (

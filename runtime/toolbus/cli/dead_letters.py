@@ -1,13 +1,25 @@
-"""The commands about records that nobody could read."""
+"""What the dead-letter commands do on the bus, as rows to print."""
 
+import base64
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
+from toolbus.bus import Bus, Delivery, Partition, acknowledged, read_spans
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
-from toolbus.cli.output import EXIT_INCOMPLETE, print_rows
-from toolbus.errors import ConfigError
+from toolbus.cli.output import EXIT_INCOMPLETE, Rows, one_line, print_rows
+from toolbus.cli.process import existing_namespace, run_async
+from toolbus.errors import BusUnavailable, ConfigError, NotFound
+from toolbus.namespace import Namespace
+from toolbus.wire.base import Decoder, NewerFormat, Unreadable, encode
+from toolbus.wire.inbox import Input
+from toolbus.wire.topics import DEAD_LETTERS, INBOX, MODEL_REQUESTS
+from toolbus.wire.work import DeadLetter
 
 dead_letters = typer.Typer(help="List and replay unreadable records.", no_args_is_help=True)
 
@@ -20,10 +32,7 @@ def list_letters(
     json: options.Json = False,
 ) -> None:
     """Show where each record came from, and why it was set aside."""
-    from toolbus.cli import letter_box
-    from toolbus.cli.process import run_async
-
-    rows = run_async(letter_box.letter_rows(bus, namespace, limit))
+    rows = run_async(letter_rows(bus, namespace, limit))
     columns = ["id", "time", "replayed", "cause", "preview"]
     print_rows(rows, columns, as_json=json, if_none="No dead letters.")
 
@@ -43,12 +52,86 @@ def replay(
     Replaying is safe: work that has been answered in the meantime is not done again, except
     that a read may run. A record that still cannot be read comes back under a new id.
     """
-    from toolbus.cli import letter_box
-    from toolbus.cli.process import run_async
-
     if bool(ids) == all:
         raise ConfigError("Give either ids from `toolbus dead-letters list`, or --all.")
-    rows = run_async(letter_box.replay(bus, namespace, ids))
+    rows = run_async(_replay_all(bus, namespace, ids))
     print_rows(rows, ["id", "outcome"], as_json=json, if_none="Nothing to replay.")
     if any(row["outcome"] != "replayed" for row in rows):
         raise typer.Exit(EXIT_INCOMPLETE)
+
+
+_decode: Decoder[DeadLetter] = Decoder(DeadLetter)
+
+
+@dataclass(frozen=True, slots=True)
+class _Found:
+    letter: DeadLetter
+    at: float
+
+
+async def _read(bus: Bus) -> dict[str, _Found]:
+    """By id, oldest first. A later record under one id says that it was replayed."""
+    found: dict[str, _Found] = {}
+
+    def take(record: Delivery) -> None:
+        with suppress(Unreadable, NewerFormat):
+            letter = _decode(record.value)
+            if record.key not in found:
+                found[record.key] = _Found(letter, record.at)
+            elif letter.replayed:
+                found[record.key] = _Found(letter, found[record.key].at)
+
+    await read_spans(bus, await bus.spans(DEAD_LETTERS.name), take)
+    return found
+
+
+async def letter_rows(url: str, namespace: str, limit: int) -> Rows:
+    async with existing_namespace(url, namespace) as deployment:
+        found = await _read(deployment.bus)
+    return [
+        {
+            "id": id,
+            "time": datetime.fromtimestamp(each.at, UTC).isoformat(timespec="seconds"),
+            "preview": one_line(_value(each.letter).decode(errors="replace"), 40),
+            **each.letter.model_dump(exclude={"v", "kind"}),
+        }
+        for id, each in list(found.items())[-limit:]
+    ]
+
+
+async def _replay_all(url: str, namespace: str, ids: Sequence[str] | None) -> Rows:
+    async with existing_namespace(url, namespace) as deployment:
+        found = await _read(deployment.bus)
+        for id in ids or ():
+            if id not in found:
+                raise NotFound(f"There is no dead letter {id!r}. See `toolbus dead-letters list`.")
+        chosen = ids or [id for id, each in found.items() if not each.letter.replayed]
+        return [
+            {"id": id, "outcome": await _replay(deployment, id, found[id].letter)} for id in chosen
+        ]
+
+
+async def _replay(deployment: Namespace, id: str, letter: DeadLetter) -> str:
+    if not letter.complete:
+        return "skipped: it was too large to keep whole"
+    if letter.topic not in (INBOX.name, MODEL_REQUESTS.name) and not letter.topic.startswith(
+        "tool."
+    ):
+        return "skipped: no role sets aside records of that topic, so it was forged"
+    bus, value = deployment.bus, _value(letter)
+    partition = Partition(letter.topic, letter.partition)
+    if letter.topic == INBOX.name:
+        # Being on the wrong partition may be all that was wrong with it.
+        with suppress(ValueError):
+            partition = deployment.partition(INBOX, Input.model_validate_json(value).id)
+    try:
+        await acknowledged([bus.send(partition, letter.key, value)])
+    except BusUnavailable as error:
+        return f"failed: {error}"
+    marked = encode(letter.model_copy(update={"replayed": True}))
+    await acknowledged([bus.send(Partition(DEAD_LETTERS.name, 0), id, marked)])
+    return "replayed"
+
+
+def _value(letter: DeadLetter) -> bytes:
+    return base64.b64decode(letter.value_base64)

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from toolbus.cli.output import call_text, one_line
-from toolbus.core.view import RunView
+from toolbus.runs.view import RunView
 from toolbus.wire import events
 from toolbus.wire.reports import CallReport
 from toolbus.wire.text import printable

@@ -1,5 +1,6 @@
 """The commands that serve HTTP: `gateway` and `dev`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,13 @@ import typer
 
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Format, Level, setting
+from toolbus.cli.process import load, run_async
+from toolbus.cli.roles import Placement, serve
+from toolbus.dev import reloading
+from toolbus.gateway.access import read_tokens
+from toolbus.gateway.server import gateway, listen
+from toolbus.gateway.webhook import read_webhook
+from toolbus.runtime import runtime_of
 
 DEFAULT_PORT = 8080
 
@@ -19,7 +27,7 @@ Webhook = Annotated[
 ]
 
 
-def gateway(
+def run_gateway(
     port: Port = DEFAULT_PORT,
     host: Host = "127.0.0.1",
     tokens: Tokens = None,
@@ -32,13 +40,8 @@ def gateway(
     log_format: options.LogFormat = Format.text,
 ) -> None:
     """Serve the HTTP API and the console. The webhook is signed with TOOLBUS_WEBHOOK_SECRET."""
-    from toolbus.cli.serving import Placement, serve
-    from toolbus.gateway.access import read_tokens
-    from toolbus.gateway.server import gateway, open_door
-    from toolbus.gateway.webhook import read_webhook
-
     hook = read_webhook(webhook) if webhook else None
-    with open_door(host, port, read_tokens(tokens) if tokens else None) as door:
+    with listen(host, port, read_tokens(tokens) if tokens else None) as door:
         serve(
             "Gateway",
             lambda deployment, _: gateway(deployment, door, hook),
@@ -61,22 +64,13 @@ def dev(
     log_format: options.LogFormat = Format.text,
 ) -> None:
     """Run every role, the API and the console in this process."""
-    from contextlib import suppress
-
-    from toolbus.cli import reloading
-    from toolbus.cli.loading import load
-    from toolbus.cli.process import run_async
-    from toolbus.gateway.access import read_tokens
-    from toolbus.gateway.server import gateway, open_door
-    from toolbus.gateway.webhook import read_webhook
-    from toolbus.local import runtime_of
 
     hook = read_webhook(webhook) if webhook else None
     sources = reloading.Sources(app, [mcp, tokens]) if reload else None
 
     async def serve() -> None:
         runtime = runtime_of(load(app, mcp), bus, namespace, blobs)
-        with open_door(
+        with listen(
             host, reloading.port_before() or port, read_tokens(tokens) if tokens else None
         ) as door:
             reloading.remember_port(door.listener.getsockname()[1])

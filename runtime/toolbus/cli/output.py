@@ -59,3 +59,6 @@ def print_rows(
 def _cell(value: object) -> str:
     text = ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
     return one_line(text, 140) or "-"
+
+
+Rows = list[dict[str, object]]

@@ -1,14 +1,36 @@
-"""The commands that run one role as a service."""
+"""The life of a service: start, report ready, and drain on a signal."""
 
+import asyncio
+import gc
+import logging
 import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from toolbus.agent import code_of
+from toolbus.app import load_app
+from toolbus.blobs import Blobs, open_blobs
+from toolbus.bus import open_bus
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Format, Level, setting
 from toolbus.cli.output import say
+from toolbus.cli.process import load, require_kafka, run_async
 from toolbus.errors import ConfigError
+from toolbus.namespace import Namespace, create_namespace
+from toolbus.roles.aggregator import aggregator
+from toolbus.roles.executor import executor
+from toolbus.roles.model_worker import DEFAULT_CONCURRENCY, model_worker
+from toolbus.roles.role import Role
+from toolbus.roles.threads import STALL_SECONDS, StallWatch, on_own_thread
+from toolbus.telemetry.probes import serve_probes
+from toolbus.telemetry.tracing import start_tracing
+from toolbus.wire.signing import KEY_VARIABLE
+from toolbus.wire.topics import DEFAULT_PARTITIONS
 
 Port = Annotated[
     int | None, setting("port", "Serve /metrics, /healthz and /readyz.", min=0, max=65535)
@@ -25,7 +47,7 @@ Service = Annotated[
 ]
 
 
-def executor(
+def run_executor(
     app: Annotated[
         str | None, typer.Argument(metavar="[APP]", help="A Python file, or a module's name.")
     ] = None,
@@ -46,11 +68,6 @@ def executor(
     log_format: options.LogFormat = Format.text,
 ) -> None:
     """Announce APP's tools and run their calls."""
-    from toolbus.cli.loading import load
-    from toolbus.cli.serving import Placement, serve
-    from toolbus.services.executor import executor
-    from toolbus.wire.signing import KEY_VARIABLE
-
     if not (app or mcp or sidecar):
         raise ConfigError("Give an APP, --mcp FILE or --sidecar URL.")
     loaded = load(app, mcp)
@@ -83,7 +100,7 @@ def executor(
     )
 
 
-def model_worker(
+def run_model_worker(
     app: Annotated[
         str | None,
         typer.Argument(
@@ -108,14 +125,8 @@ def model_worker(
 
     Keys and base URLs come from each vendor's usual variables, such as ANTHROPIC_API_KEY.
     """
-    from toolbus.cli.serving import Placement, serve
-    from toolbus.services.model_worker import DEFAULT_CONCURRENCY, model_worker
-
     code = {}
     if app:
-        from toolbus.agent import code_of
-        from toolbus.app import load_app
-
         code = code_of(load_app(app).agents)
     serve(
         "Model worker",
@@ -133,7 +144,7 @@ def model_worker(
     )
 
 
-def aggregator(
+def run_aggregator(
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     partitions: options.Partitions = None,
@@ -149,9 +160,6 @@ def aggregator(
     log_format: options.LogFormat = Format.text,
 ) -> None:
     """Keep the conversations, and bundle each turn's results."""
-    from toolbus.cli.serving import Placement, serve
-    from toolbus.services.aggregator import aggregator
-
     serve(
         "Aggregator",
         lambda deployment, blobs: aggregator(deployment, blobs=blobs, accept_loss=accept_loss),
@@ -159,3 +167,87 @@ def aggregator(
             bus, namespace, partitions, create_topics, log_level, log_format, blobs, host, port
         ),
     )
+
+
+log = logging.getLogger("toolbus")
+
+Start = Callable[[Namespace, Blobs | None], AbstractAsyncContextManager[Role]]
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    bus: str
+    namespace: str
+    partitions: int | None
+    create_topics: bool
+    log_level: str
+    log_format: str
+    blobs: str | None = None
+    host: str = ""
+    port: int | None = None
+    """Of the probes."""
+
+
+def serve(title: str, start: Start, placement: Placement, *, runs_app: bool = False) -> None:
+    """A role that `runs_app` calls the user's code, and leaves the main thread to that code."""
+    require_kafka(placement.bus)
+    start_tracing(f"toolbus-{title.partition(' (')[0].lower().replace(' ', '-')}")
+    # A signal is how a service is meant to end.
+    with suppress(KeyboardInterrupt):
+        serving = _serve(title, start, placement, runs_app)
+        run_async(serving, placement.log_level, placement.log_format)
+
+
+async def _serve(title: str, start: Start, placement: Placement, runs_app: bool) -> None:
+    async with AsyncExitStack() as stack:
+        stall = StallWatch(only_our_tasks=False)
+        service = partial(_service, title, start, placement, stall)
+        await stack.enter_async_context(on_own_thread(service) if runs_app else service())
+        if runs_app:
+            stack.enter_context(stall.watching())
+        await asyncio.Event().wait()
+
+
+@asynccontextmanager
+async def _service(
+    title: str, start: Start, placement: Placement, stall: StallWatch
+) -> AsyncIterator[None]:
+    role: Role | None = None
+    blobs = open_blobs(placement.blobs, placement.namespace)
+
+    def stalled(limit: float) -> str | None:
+        blocked = stall.seconds
+        return f"the app has blocked its event loop for {blocked:g} s" if blocked > limit else None
+
+    def problem() -> str | None:
+        if role is None:
+            return "starting or stopping"
+        return bus.problem() or role.problem() or stalled(STALL_SECONDS)
+
+    def failure() -> str | None:
+        return (role.failure() or stalled(role.longest_stall())) if role else None
+
+    async with AsyncExitStack() as stack:
+        if placement.port is not None:
+            probes = serve_probes(placement.host, placement.port, problem, failure)
+            port = stack.enter_context(probes)
+            log.info("Probes are at http://%s:%d/readyz", placement.host, port)
+        bus = await stack.enter_async_context(open_bus(placement.bus, placement.namespace))
+        partitions = placement.partitions or DEFAULT_PARTITIONS
+        deployment = await create_namespace(bus, partitions, may_create=placement.create_topics)
+        role = await stack.enter_async_context(start(deployment, blobs))
+        # What has been loaded stays, and a run leaves no cycles behind, so look for them seldom.
+        gc.freeze()
+        gc.set_threshold(50_000, 20)
+
+        async def say_when_ready() -> None:
+            while problem():
+                await asyncio.sleep(0.05)
+            log.info("%s is ready in namespace %s", title, placement.namespace)
+
+        stack.callback(asyncio.create_task(say_when_ready()).cancel)
+        try:
+            yield
+        finally:
+            role = None
+            log.info("Stopping once running work is done; a second signal ends it now")

@@ -1,21 +1,31 @@
-"""The commands that look at runs and conversations, and act on them."""
+"""What the `runs` commands read from the bus, and how they show it."""
 
+import json
+import re
 import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from toolbus.cli import options
+from toolbus.bus import is_embedded
+from toolbus.cli import options, start
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
-from toolbus.cli.output import print_rows
+from toolbus.cli.output import call_text, local_time, one_line, print_json, print_rows
+from toolbus.cli.process import existing_client, load, open_index, run_async
 from toolbus.errors import ConfigError
-
-if TYPE_CHECKING:
-    from toolbus.index import RunFilter
+from toolbus.runs import RunFilter
+from toolbus.runs.index import trajectories
+from toolbus.runs.stats import ToolStats, tool_stats
+from toolbus.runs.view import RunView
+from toolbus.wire.base import DAY, HOUR, MINUTE
+from toolbus.wire.reports import CallReport, RunResult
+from toolbus.wire.text import encodable, printable
 
 runs = typer.Typer(help="Look at runs, retry one or cancel one.", no_args_is_help=True)
-conversations = typer.Typer(help="Erase a conversation.", no_args_is_help=True)
 
 Status = StrEnum("Status", "running awaiting_approval completed stopped failed cancelled")
 
@@ -30,10 +40,7 @@ Since = Annotated[
 
 def _filter(
     agent: str | None, status: Status | None, conversation: str | None, since: str | None
-) -> "RunFilter":
-    from toolbus.cli.trajectories import time_ago
-    from toolbus.index import RunFilter
-    from toolbus.wire.text import encodable
+) -> RunFilter:
 
     return RunFilter(
         agent=agent and encodable(agent),
@@ -55,11 +62,8 @@ def list_runs(
     json: options.Json = False,
 ) -> None:
     """Show the latest runs."""
-    from toolbus.cli import trajectories
-    from toolbus.cli.process import run_async
-
     wanted = _filter(agent, status, conversation, since)
-    run_async(trajectories.print_runs(bus, namespace, wanted, limit, as_json=json))
+    run_async(print_runs(bus, namespace, wanted, limit, as_json=json))
 
 
 @runs.command()
@@ -70,10 +74,7 @@ def show(
     json: options.Json = False,
 ) -> None:
     """Show a run's calls, and how it ended or what it is waiting on."""
-    from toolbus.cli import trajectories
-    from toolbus.cli.process import run_async
-
-    run_async(trajectories.print_run(bus, namespace, run, as_json=json))
+    run_async(print_run(bus, namespace, run, as_json=json))
 
 
 @runs.command()
@@ -89,14 +90,9 @@ def export(
     namespace: options.Namespace = DEFAULT_NAMESPACE,
 ) -> None:
     """Print one line of JSON for each call, the oldest run first."""
-    from toolbus.cli import trajectories
-    from toolbus.cli.process import run_async
-
     if ids and (agent or status or conversation or since):
         raise ConfigError("Give either runs' ids or filters, not both.")
-    run_async(
-        trajectories.export(bus, namespace, ids or _filter(agent, status, conversation, since))
-    )
+    run_async(_export_all(bus, namespace, ids or _filter(agent, status, conversation, since)))
 
 
 @runs.command()
@@ -108,11 +104,8 @@ def stats(
     json: options.Json = False,
 ) -> None:
     """Show each tool's errors, invalid arguments, repeats, retries, latency and result size."""
-    from toolbus.cli import trajectories
-    from toolbus.cli.process import run_async
-
     wanted = _filter(agent, None, None, since)
-    run_async(trajectories.print_stats(bus, namespace, wanted, as_json=json))
+    run_async(print_stats(bus, namespace, wanted, as_json=json))
 
 
 @runs.command()
@@ -129,22 +122,16 @@ def retry(
     json: options.Json = False,
 ) -> None:
     """Take a failed run up from its last turn, and wait for it. No finished call runs again."""
-    from contextlib import redirect_stdout
-
-    from toolbus.bus import is_embedded
-    from toolbus.cli import watching
-    from toolbus.cli.loading import load
-    from toolbus.cli.process import run_async
 
     if app is None and is_embedded(bus):
         raise ConfigError(f"No other process can serve {bus}. Add --app APP.")
     with redirect_stdout(sys.stderr):
         result = run_async(
-            watching.run_here(load(app, mcp), bus, namespace, blobs, lambda c: c.retry(run))
+            start.run_here(load(app, mcp), bus, namespace, blobs, lambda c: c.retry(run))
             if app
-            else watching.run_there(bus, namespace, lambda client: client.retry(run))
+            else start.run_there(bus, namespace, lambda client: client.retry(run))
         )
-    watching.conclude(result, as_json=json)
+    start.conclude(result, as_json=json)
 
 
 @runs.command()
@@ -155,7 +142,6 @@ def cancel(
     json: options.Json = False,
 ) -> None:
     """Stop a run's model call and tools. Its conversation can go on."""
-    from toolbus.cli.process import existing_client, run_async
 
     async def ask() -> str:
         async with existing_client(bus, namespace) as client:
@@ -168,22 +154,118 @@ def cancel(
     print_rows([{"run": run, "outcome": run_async(ask())}], ["run", "outcome"], as_json=json)
 
 
-@conversations.command()
-def delete(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="As `runs show` gives it.")],
-    blobs: options.Blobs = None,
-    bus: options.Bus = DEFAULT_KAFKA,
-    namespace: options.Namespace = DEFAULT_NAMESPACE,
-    json: options.Json = False,
+_UNITS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY}
+
+
+def time_ago(age: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd])", age.strip().lower())
+    if not match:
+        raise ConfigError(f"--since {age!r} is not an age. Give a number and s, m, h or d, as 6h.")
+    return time.time() - float(match[1]) * _UNITS[match[2]]
+
+
+async def print_runs(
+    url: str, namespace: str, wanted: RunFilter, limit: int, *, as_json: bool
 ) -> None:
-    """Cancel a conversation's runs, and erase its history and its blobs.
+    async with open_index(url, namespace, wanted.since) as index:
+        found = list(index.runs(wanted, limit))
+    rows = [
+        run.model_dump(mode="json")
+        if as_json
+        else dict(run)
+        | {"submitted": local_time(run.submitted_at), "input": one_line(run.input, 40)}
+        for run in found
+    ]
+    columns = ["id", "submitted", "agent", "status", "reason", "turns", "calls", "input"]
+    print_rows(rows, columns, as_json=as_json, if_none="No runs match.")
 
-    Its records stay in the bus's topics until their retention ends. --blobs is needed only on a
-    SQLite file; on Kafka the aggregator has it.
-    """
-    from toolbus.cli import erasing
-    from toolbus.cli.process import run_async
 
-    outcome = run_async(erasing.erase(bus, namespace, name, blobs))
-    columns = ["conversation", "outcome"]
-    print_rows([{"conversation": name, "outcome": outcome}], columns, as_json=json)
+async def print_run(url: str, namespace: str, id: str, *, as_json: bool) -> None:
+    async with existing_client(url, namespace) as client:
+        view = await client._view(id)
+        run = view.result() or await client.get(id)
+    waits = view.waiting_on()
+    if as_json:
+        print_json(run.model_dump(mode="json") | {"waiting_on": waits})
+    else:
+        print(*_lines(run, view, waits), sep="\n")
+
+
+def _lines(run: RunResult, view: RunView, waits: Sequence[str]) -> Iterator[str]:
+    usage, output = run.usage, run.output
+    cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
+    facts = [
+        ("Run", run.id),
+        ("Agent", run.agent),
+        ("Conversation", run.conversation),
+        ("Submitted", view.submitted and local_time(view.submitted.at)),
+        ("Input", view.submitted and one_line(view.submitted.input, 500)),
+        ("Status", run.status + (f" ({run.reason}): {run.message}" if run.reason else "")),
+        *(("Waiting on", wait) for wait in waits),
+        ("Usage", f"{run.turns} turns, {usage.input_tokens + usage.output_tokens} tokens{cost}"),
+        ("Output", json.dumps(output, ensure_ascii=False) if isinstance(output, dict) else output),
+    ]
+    for label, text in facts:
+        if text:
+            yield f"{label:14}" + printable(text).replace("\n", "\n" + " " * 14)
+    for turn in sorted({call.turn for call in run.calls}):
+        yield f"\nTurn {turn}"
+        for call in run.calls:
+            if call.turn == turn:
+                yield from _call_lines(call)
+
+
+def _call_lines(call: CallReport) -> Iterator[str]:
+    indent = "    " if call.parent else "  "
+    why = f" ({call.decision_reason})" if call.decision_reason else ""
+    facts = [
+        call.status + (f" ({call.reason})" if call.reason not in (None, call.status) else ""),
+        call.duration is not None and f"{call.duration:.2f} s",
+        call.attempts > 1 and f"{call.attempts} attempts",
+        call.decided_by and f"decided by {call.decided_by}{why}",
+        call.child_run and f"run {call.child_run}",
+    ]
+    said = one_line(", ".join(fact for fact in facts if fact), 400)
+    yield f"{indent}{call_text(call.tool, call.arguments, 200)}  {said}"
+    if text := call.summary or call.error:
+        yield f"{indent}  {one_line(text, 500)}"
+
+
+async def _export_all(url: str, namespace: str, wanted: RunFilter | Sequence[str]) -> None:
+    if isinstance(wanted, RunFilter):
+        async with open_index(url, namespace, wanted.since) as index:
+            for id in reversed([run.id for run in index.runs(wanted)]):
+                _export(index.view(id))
+        return
+    async with existing_client(url, namespace) as client:
+        for view in [RunView(final=await client.get(id)) for id in wanted]:
+            _export(view)
+
+
+def _export(view: RunView) -> None:
+    for call in trajectories(view):
+        print(json.dumps(call.model_dump(mode="json")))
+
+
+async def print_stats(url: str, namespace: str, wanted: RunFilter, *, as_json: bool) -> None:
+    async with open_index(url, namespace, wanted.since) as index:
+        stats = tool_stats(index.calls(wanted))
+    rows = [each.model_dump() if as_json else _readable(each) for each in stats]
+    print_rows(rows, list(rows[0]) if rows else [], as_json=as_json, if_none="No finished calls.")
+
+
+def _readable(stats: ToolStats) -> dict[str, object]:
+    def milliseconds(seconds: float | None) -> str | None:
+        return None if seconds is None else f"{seconds * 1000:,.0f} ms"
+
+    return {
+        "tool": stats.tool,
+        "calls": stats.calls,
+        "errors": f"{stats.error_rate:.1%}",
+        "invalid": f"{stats.invalid_rate:.1%}",
+        "repeats": f"{stats.repeat_rate:.1%}",
+        "retries": f"{stats.retry_rate:.1%}",
+        "p50": milliseconds(stats.p50_seconds),
+        "p95": milliseconds(stats.p95_seconds),
+        "median size": None if stats.median_bytes is None else f"{stats.median_bytes:,.0f} B",
+    }

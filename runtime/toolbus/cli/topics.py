@@ -1,13 +1,26 @@
-"""The commands about topics, and `doctor`."""
+"""What `topics plan` reads and prints."""
 
+import sys
+from collections.abc import Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from toolbus.app import App
+from toolbus.bus import check_name
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, setting
-from toolbus.cli.output import EXIT_INCOMPLETE, print_rows
+from toolbus.cli.output import Rows, print_json, print_rows
+from toolbus.cli.process import existing_namespace, load, run_async
+from toolbus.errors import ConfigError
+from toolbus.namespace import ToolCatalog
+from toolbus.namespace.health import ROLE_QUEUES, health_of, queue_of
+from toolbus.ops.manifests import as_script, as_strimzi
+from toolbus.ops.plan import PlannedTopic, Principal, plan_principals, plan_topics
+from toolbus.tools.toolkit import topic_of
+from toolbus.wire.topics import DEFAULT_PARTITIONS, Topic, toolkit_topic
 
 topics = typer.Typer()
 
@@ -24,10 +37,8 @@ def show(
     """Show the namespace's topics and the lag of their groups, or plan them."""
     if context.invoked_subcommand:
         return
-    from toolbus.cli import listings
-    from toolbus.cli.process import run_async
 
-    rows = run_async(listings.topic_rows(bus, namespace))
+    rows = run_async(topic_rows(bus, namespace))
     print_rows(rows, ["name", "partitions", "records", "group", "lag"], as_json=json)
 
 
@@ -54,48 +65,68 @@ def plan(
     json: options.Json = False,
 ) -> None:
     """Print the topics, groups and least-privilege ACLs of each role. Needs no cluster."""
-    from toolbus.bus import check_name
-    from toolbus.catalog.plan import plan_principals, plan_topics
-    from toolbus.cli import planning
-    from toolbus.wire.topics import DEFAULT_PARTITIONS
-
     check_name("namespace", namespace)
-    services = planning.services_of(apps or [], mcp or [], sidecar or [])
+    services = services_of(apps or [], mcp or [], sidecar or [])
     tools = [topic for own in services.values() for topic in own]
     planned = plan_topics(namespace, tools, partitions or DEFAULT_PARTITIONS, replicas)
     style = "json" if json else format
-    planning.print_plan(planned, plan_principals(namespace, services), style, cluster)
+    print_plan(planned, plan_principals(namespace, services), style, cluster)
 
 
-def doctor(
-    bus: options.Bus = DEFAULT_KAFKA,
-    namespace: options.Namespace = DEFAULT_NAMESPACE,
-    json: options.Json = False,
+def services_of(
+    apps: Sequence[str], mcp_files: Sequence[str], sidecars: Sequence[str]
+) -> dict[str, list[Topic]]:
+    loaded: list[tuple[str, App]] = []
+    for service, _, app in (each.rpartition("=") for each in apps):
+        loaded.append((service, load(app, None)))
+    for service, _, file in (each.rpartition("=") for each in mcp_files):
+        loaded.append((service, load(None, Path(file))))
+    owned = [(service or app.name, topic_of(tool)) for service, app in loaded for tool in app.tools]
+    owners: dict[str, str] = {}
+    services: dict[str, list[Topic]] = {}
+    for service, topic in dict.fromkeys(
+        [*owned, *((name, toolkit_topic(name)) for name in sidecars)]
+    ):
+        if owners.setdefault(topic.name, service) != service:
+            raise ConfigError(
+                f"Both {owners[topic.name]} and {service} serve {topic.name}. List each executor's "
+                "APP once."
+            )
+        services.setdefault(check_name("service name", service), []).append(topic)
+    return services
+
+
+def print_plan(
+    topics: Sequence[PlannedTopic], principals: Sequence[Principal], style: str, cluster: str
 ) -> None:
-    """Check the connection, topics, replication, keys and replicas, and say how to fix each."""
-    from toolbus.cli import examining
-    from toolbus.cli.process import run_async
+    if style == "json":
+        listed = [p._asdict() | {"acls": [acl._asdict() for acl in p.acls]} for p in principals]
+        print_json({"topics": [topic._asdict() for topic in topics], "principals": listed})
+    elif style == "strimzi":
+        from ruamel.yaml import YAML
 
-    checks = run_async(examining.examine(bus, namespace))
-    examining.print_checks(checks, as_json=json)
-    if any(check.status == "fail" for check in checks):
-        raise typer.Exit(EXIT_INCOMPLETE)
+        YAML().dump_all(as_strimzi(topics, principals, cluster), sys.stdout)
+    else:
+        print(*as_script(topics, principals), sep="\n")
 
 
-def declare_loss(
-    bus: options.Bus = DEFAULT_KAFKA, namespace: options.Namespace = DEFAULT_NAMESPACE
-) -> None:
-    """Say that the topics were restored from a backup or copied, before any role starts on them.
-
-    Nothing runs until an aggregator is started with --accept-loss.
-    """
-    from toolbus.catalog.losses import Losses
-    from toolbus.cli.process import existing_deployment, require_kafka, run_async
-
-    async def declare() -> None:
-        async with existing_deployment(bus, namespace) as found, Losses(found.bus) as losses:
-            await losses.declare("an operator has declared a loss of data")
-
-    require_kafka(bus)
-    run_async(declare())
-    print("Declared. Start the aggregators once with --accept-loss, and then the other roles.")
+async def topic_rows(url: str, namespace: str) -> Rows:
+    async with existing_namespace(url, namespace) as found, ToolCatalog(found.bus) as catalog:
+        queues = [*ROLE_QUEUES.values(), *map(queue_of, catalog.entries.values())]
+        health = await health_of(found.bus, queues)
+        read = {
+            queue.topic: (f"{namespace}.{queue.group}", each.lag) for queue, each in health.items()
+        }
+        rows: Rows = []
+        for topic, partitions in sorted(found.partitions.items()):
+            (group, lag), spans = read.get(topic, (None, None)), await found.bus.spans(topic)
+            rows.append(
+                {
+                    "name": f"{namespace}.{topic}",
+                    "partitions": partitions,
+                    "records": sum(span.end - span.start for span in spans.values()),
+                    "group": group,
+                    "lag": lag,
+                }
+            )
+        return rows

@@ -8,13 +8,13 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from toolbus.bus import MAX_BACKLOG_BYTES, Bus, Delivery, acknowledged, check_name, open_bus
-from toolbus.catalog import AgentCatalog, Deployment, find_deployment
-from toolbus.client.feed import Feed
 from toolbus.client.handle import Handles, RunHandle
-from toolbus.client.history import RunHistories, unfolded_message
 from toolbus.client.messages import check_call_id, check_conversation, check_run_id, new_message
-from toolbus.core.view import RunView
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
+from toolbus.namespace import AgentCatalog, Namespace, find_namespace
+from toolbus.runs.feed import Feed
+from toolbus.runs.history import RunHistories, unfolded_message
+from toolbus.runs.view import RunView
 from toolbus.wire.attachments import Attachment
 from toolbus.wire.base import describe_problems
 from toolbus.wire.events import Event
@@ -33,7 +33,7 @@ class Client:
         self._bus: Bus | None = None
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
-        self._deployment: Deployment | None = None
+        self._deployment: Namespace | None = None
         self._agents: AgentCatalog | None = None
         self._histories: RunHistories | None = None
         self._handles = Handles()
@@ -41,7 +41,7 @@ class Client:
         self._follows = True
 
     @classmethod
-    def _on(cls, deployment: Deployment, *, follow: bool = True) -> Self:
+    def _on(cls, deployment: Namespace, *, follow: bool = True) -> Self:
         """On a bus that is open already. Without `follow`, its handles get no events."""
         client = cls("this bus", namespace=deployment.bus.namespace)
         client._bus, client._deployment, client._follows = deployment.bus, deployment, follow
@@ -218,10 +218,10 @@ class Client:
         deployment.keyring.check_against(agents.accepted_keys)
         await acknowledged([deployment.post(record)])
 
-    async def _open(self) -> Deployment:
+    async def _open(self) -> Namespace:
         if self._bus is None:
             raise ConfigError("The client is not open. Use it inside `async with`.")
-        self._deployment = self._deployment or await find_deployment(self._bus)
+        self._deployment = self._deployment or await find_namespace(self._bus)
         if self._deployment is None:
             raise NotFound(
                 f"Namespace {self._namespace!r} on {self._url} has no agents or runs. Check the "

@@ -10,10 +10,10 @@ from itertools import count
 from weakref import ref
 
 from toolbus.bus import Delivery, acknowledged
-from toolbus.catalog import Deployment
-from toolbus.client.history import RunHistories, events_in
-from toolbus.core.timeline import Timeline
 from toolbus.errors import BusUnavailable, NotFound
+from toolbus.namespace import Namespace
+from toolbus.runs.history import RunHistories, events_in
+from toolbus.runs.timeline import Timeline
 from toolbus.wire.events import AnyEvent, Event, RunFinished, RunRepeated, RunSubmitted
 from toolbus.wire.inbox import Cancel, Message
 from toolbus.wire.reports import RunResult
@@ -28,7 +28,7 @@ MAX_UNANSWERED = 10_000
 class RunHandle:
     """Dropping a handle does not stop its run."""
 
-    def __init__(self, deployment: Deployment, histories: RunHistories, message: Message) -> None:
+    def __init__(self, deployment: Namespace, histories: RunHistories, message: Message) -> None:
         self.id, self.conversation = message.id, message.conversation
         self._deployment, self._histories = deployment, histories
         self._asked = hash((message.agent.name, message.input))

@@ -12,10 +12,10 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from toolbus.errors import ToolbusError
-from toolbus.gateway.problems import ErrorBody, Problem, as_problem
+from toolbus.gateway.errors import ErrorBody, HttpError, as_http_error
 from toolbus.gateway.routes import approvals, catalog, runs
 from toolbus.gateway.routes.common import Backend
-from toolbus.telemetry.probes import PATHS, Answer
+from toolbus.telemetry.probes import PATHS, ProbeAnswer
 
 _CONSOLE = Path(__file__).with_name("console")
 _ERRORS: dict[int | str, dict[str, Any]] = {
@@ -24,7 +24,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def build_api(backend: Backend, probe: Callable[[str], Awaitable[Answer]]) -> FastAPI:
+def build_api(backend: Backend, probe: Callable[[str], Awaitable[ProbeAnswer]]) -> FastAPI:
     # The interactive docs would load their scripts from outside.
     api = FastAPI(
         title="toolbus",
@@ -36,7 +36,7 @@ def build_api(backend: Backend, probe: Callable[[str], Awaitable[Answer]]) -> Fa
     api.state.backend = backend
     for routes in (runs, approvals, catalog):
         api.include_router(routes.router, responses=_ERRORS)
-    for kind in (Problem, ToolbusError, RequestValidationError, HTTPException, Exception):
+    for kind in (HttpError, ToolbusError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _answer_error)
 
     async def answer_probe(request: Request) -> Response:
@@ -54,4 +54,4 @@ def build_api(backend: Backend, probe: Callable[[str], Awaitable[Answer]]) -> Fa
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
-    return as_problem(error).response()
+    return as_http_error(error).response()

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from typing import Self
 
 from toolbus.bus import Delivery
-from toolbus.catalog import Deployment
-from toolbus.client.history import events_in, unfolded_message
 from toolbus.client.messages import check_run_id
-from toolbus.core.timeline import Timeline
-from toolbus.core.view import RunView
 from toolbus.errors import BusUnavailable
-from toolbus.index import RunIndex
+from toolbus.namespace import Namespace
+from toolbus.runs import RunIndex
+from toolbus.runs.history import events_in, unfolded_message
+from toolbus.runs.timeline import Timeline
+from toolbus.runs.view import RunView
 from toolbus.wire.base import HOUR
 from toolbus.wire.events import AnyEvent, Event, RunFinished, RunRepeated, RunSubmitted
 from toolbus.wire.topics import DELTAS, EVENTS
@@ -57,7 +57,7 @@ class Watch:
 
 
 class Mirror:
-    def __init__(self, deployment: Deployment) -> None:
+    def __init__(self, deployment: Namespace) -> None:
         self.index = RunIndex()
         self.is_filled = False
         self._deployment, self._bus = deployment, deployment.bus

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolbus.gateway.access import Caller, Tokens, digest, is_loopback
-from toolbus.gateway.problems import Problem
+from toolbus.gateway.errors import HttpError
 from toolbus.wire.base import MIB
 
 MAX_BODY_BYTES = 5 * MIB
@@ -46,7 +46,7 @@ class Protection:
                 receive = await _buffered(headers, receive)
                 # Every body is JSON, whatever `curl -d` calls it. Origin is what keeps forms out.
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
-        except Problem as problem:
+        except HttpError as problem:
             await problem.response()(scope, receive, send_with_headers)
         else:
             await self._app(scope, receive, send_with_headers)
@@ -59,10 +59,10 @@ class Protection:
             name = ""
         if self._tokens is None and not is_loopback(name):
             message = "Without --tokens, the gateway answers only as localhost or 127.0.0.1."
-            raise Problem(403, "forbidden_host", message)
+            raise HttpError(403, "forbidden_host", message)
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             message = "Another site's page may not call the gateway. A proxy must pass Host on."
-            raise Problem(403, "forbidden_origin", message)
+            raise HttpError(403, "forbidden_origin", message)
 
     def _identify(self, headers: Headers) -> Caller:
         if self._tokens is None:
@@ -72,11 +72,11 @@ class Protection:
             return caller
         cause = "The token is not known" if token else "A token is needed"
         message = f"{cause}. Send one from the --tokens file as `Authorization: Bearer TOKEN`."
-        raise Problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        raise HttpError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
 
 
 async def _buffered(headers: Headers, receive: Receive) -> Receive:
-    too_large = Problem(
+    too_large = HttpError(
         413, "too_large", f"A body may have {MAX_BODY_BYTES // MIB} MiB. Send less."
     )
     if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
@@ -91,9 +91,9 @@ async def _buffered(headers: Headers, receive: Receive) -> Receive:
                 if len(body) > MAX_BODY_BYTES:
                     raise too_large
     except TimeoutError:
-        raise Problem(408, "too_slow", f"The body took over {BODY_SECONDS:g} s.") from None
+        raise HttpError(408, "too_slow", f"The body took over {BODY_SECONDS:g} s.") from None
     if message["type"] == "http.disconnect":
-        raise Problem(400, "bad_request", "The connection closed before the body had ended.")
+        raise HttpError(400, "bad_request", "The connection closed before the body had ended.")
     whole: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
     async def replay() -> Message:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import uvicorn
 
-from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog
 from toolbus.client import Client
 from toolbus.errors import ConfigError
 from toolbus.gateway.access import LOCAL, Tokens, is_loopback
@@ -18,8 +17,9 @@ from toolbus.gateway.mirror import Mirror
 from toolbus.gateway.protection import Protection
 from toolbus.gateway.routes.common import Backend
 from toolbus.gateway.webhook import Webhook, delivering
-from toolbus.services.role import Role
-from toolbus.telemetry.probes import Answer, answer_probe, cannot_listen
+from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
+from toolbus.roles.role import Role
+from toolbus.telemetry.probes import ProbeAnswer, answer_probe, cannot_listen
 
 log = logging.getLogger("toolbus")
 
@@ -27,7 +27,7 @@ STOP_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Door:
+class Listener:
     """Where the gateway listens, and for whom."""
 
     listener: socket.socket
@@ -36,7 +36,7 @@ class Door:
 
 
 @contextmanager
-def open_door(host: str, port: int, tokens: Tokens | None) -> Iterator[Door]:
+def listen(host: str, port: int, tokens: Tokens | None) -> Iterator[Listener]:
     if tokens is None and not is_loopback(host):
         raise ConfigError(
             f"Anyone who can reach {host or 'this machine'} could start runs and approve calls. "
@@ -48,7 +48,7 @@ def open_door(host: str, port: int, tokens: Tokens | None) -> Iterator[Door]:
     except OSError as error:
         raise cannot_listen(host, port, error) from None
     with listener:
-        yield Door(listener, f"http://{shown}:{listener.getsockname()[1]}", tokens)
+        yield Listener(listener, f"http://{shown}:{listener.getsockname()[1]}", tokens)
 
 
 class _Server(uvicorn.Server):
@@ -68,7 +68,7 @@ class _Gateway(Role):
 
 @asynccontextmanager
 async def gateway(
-    deployment: Deployment, door: Door, webhook: Webhook | None = None
+    deployment: Namespace, door: Listener, webhook: Webhook | None = None
 ) -> AsyncIterator[Role]:
     bus = deployment.bus
     async with AsyncExitStack() as stack:
@@ -81,7 +81,7 @@ async def gateway(
             await enter(delivering(bus, webhook))
         role = _Gateway(mirror)
 
-        async def probe(path: str) -> Answer:
+        async def probe(path: str) -> ProbeAnswer:
             return await answer_probe(path, lambda: bus.problem() or role.problem())
 
         api = build_api(Backend(deployment, client, mirror, tools, agents), probe)

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 import httpx2
 
 from toolbus.bus import Bus
-from toolbus.client.feed import Feed
 from toolbus.errors import ConfigError
 from toolbus.providers.account import is_http_url
+from toolbus.runs.feed import Feed
 from toolbus.telemetry import metrics
 from toolbus.tools.secrets import read_secret
 from toolbus.wire.base import KIB, JsonObject

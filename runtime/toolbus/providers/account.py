@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from toolbus.providers.base import ProviderError
-from toolbus.wire.models import ModelSpec
+from toolbus.wire.agents import ModelSpec
 
 # The SDKs insist on a key, and a server that needs none ignores it.
 NO_KEY = "no-key-set"

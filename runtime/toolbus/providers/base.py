@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from toolbus.wire.agents import ModelSpec, ToolChoice
 from toolbus.wire.base import JsonObject
-from toolbus.wire.models import ModelSpec, ToolChoice
 from toolbus.wire.transcript import Entry, Prefix, Reply, Stop, Usage
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from toolbus.providers.registry import importing, seller_of
-from toolbus.wire.models import ModelSpec, Price
+from toolbus.wire.agents import ModelSpec, Price
 from toolbus.wire.transcript import Usage
 
 Tariff = Callable[[Usage], float | None]

@@ -10,7 +10,7 @@ from typing import Literal
 
 from toolbus.providers.account import Account
 from toolbus.providers.base import Prompt, ProviderError
-from toolbus.wire.models import ToolChoice
+from toolbus.wire.agents import ToolChoice
 from toolbus.wire.text import printable, shorten
 
 Reason = Literal[

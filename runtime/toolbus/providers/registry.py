@@ -8,7 +8,7 @@ from importlib import import_module
 
 from toolbus.providers.account import Account, Vendor, read_account, read_url
 from toolbus.providers.base import Provider, ProviderError
-from toolbus.wire.models import ModelSpec
+from toolbus.wire.agents import ModelSpec
 from toolbus.wire.text import shorten
 
 _ANTHROPIC = Vendor(
@@ -22,7 +22,7 @@ _GEMINI = Vendor(
     "https://generativelanguage.googleapis.com",
 )
 
-# Each folder has a `client` module with an `Adapter(account)`, and imports its SDK only there.
+# Each folder offers an `Adapter(account)`, and is imported only when a model needs it.
 _ADAPTERS = {
     "anthropic": (_ANTHROPIC, "anthropic_messages"),
     "openai": (_OPENAI, "openai_responses"),
@@ -64,5 +64,5 @@ def seller_of(model: ModelSpec, environment: Mapping[str, str]) -> tuple[str, st
 
 def _build(folder: str, account: Account) -> Provider:
     with importing:
-        provider: Provider = import_module(f"toolbus.providers.{folder}.client").Adapter(account)
+        provider: Provider = import_module(f"toolbus.providers.{folder}").Adapter(account)
     return provider

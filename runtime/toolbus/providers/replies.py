@@ -1,13 +1,13 @@
-"""A model's output, made into a `Reply` that a record can hold."""
+"""A streamed reply's text, passed on as it arrives."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from pydantic_core import from_json
 
+from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
-from toolbus.wire.models import ModelSpec
 from toolbus.wire.text import MAX_JSON_DEPTH, too_deep
 from toolbus.wire.transcript import ModelCall, Reply
 
@@ -74,3 +74,65 @@ def mend(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def without_restated(
+    parts: Iterable[JsonObject], identity: Callable[[JsonObject], Hashable]
+) -> list[JsonObject]:
+    """The first of the parts with each identity, and every part whose identity is None."""
+    kept: dict[Hashable, JsonObject] = {}
+    for part in parts:
+        key = identity(part) or object()
+        first = kept.get(key, part)
+        # A signature may come only with the later statement, and must still be sent back.
+        kept[key] = first | {field: part[field] for field in part if first.get(field) is None}
+    return list(kept.values())
+
+
+def call_identity(provider_id: object, name: object, arguments: object) -> Hashable:
+    """None for a call without an id, since a model may well ask for the same thing twice."""
+    return (str(provider_id), str(name), canonical(arguments)) if provider_id else None
+
+
+def canonical(given: object) -> str:
+    """Arguments as text that does not depend on spacing, escapes or the order of keys."""
+    arguments, problem = read_arguments(given)
+    if problem:
+        return repr(given)
+    return json.dumps(json.loads(json_text(arguments), parse_float=_number), sort_keys=True)
+
+
+def _number(spelling: str) -> float:
+    """A gateway that parses arguments and writes them again may turn 40.0 into 40."""
+    number = float(spelling)
+    return int(number) if number.is_integer() else number
+
+
+class TextFeed:
+    """Every piece is valid Unicode, even where a stream splits a surrogate pair."""
+
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        self._on_text = on_text
+        self._given: list[str] = []
+        self._held = ""
+
+    @property
+    def started(self) -> bool:
+        return bool(self._given or self._held)
+
+    def add(self, piece: str) -> None:
+        text, self._held = self._held + piece, ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._held = text[:-1], text[-1]
+        self._give(mend(text))
+
+    def catch_up(self, whole: str) -> None:
+        """Pass on what is missing from the text so far, as a server may leave pieces out."""
+        given, whole, self._held = "".join(self._given), mend(whole), ""
+        if whole.startswith(given):
+            self._give(whole[len(given) :])
+
+    def _give(self, text: str) -> None:
+        if text:
+            self._given.append(text)
+            self._on_text(text)

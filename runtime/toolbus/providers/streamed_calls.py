@@ -11,8 +11,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from toolbus.providers.replies import read_arguments
-from toolbus.providers.restated import canonical
+from toolbus.providers.replies import canonical, read_arguments
 from toolbus.wire.base import JsonObject
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)

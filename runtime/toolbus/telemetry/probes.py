@@ -14,24 +14,26 @@ from toolbus.telemetry import metrics
 ANSWER_SECONDS = 3.0
 PATHS = ("/healthz", "/readyz", "/metrics")
 
-Problem = Callable[[], str | None]
+ProbeCheck = Callable[[], str | None]
 """Says why the role is not ready or, as a `failure`, why it must be restarted."""
 
 
-class Answer(NamedTuple):
+class ProbeAnswer(NamedTuple):
     status: HTTPStatus
     text: str
     media_type: str = "text/plain; charset=utf-8"
 
 
-async def answer_probe(path: str, problem: Problem, failure: Problem = lambda: None) -> Answer:
+async def answer_probe(
+    path: str, problem: ProbeCheck, failure: ProbeCheck = lambda: None
+) -> ProbeAnswer:
     if path not in PATHS:
-        return Answer(HTTPStatus.NOT_FOUND, f"Try {', '.join(PATHS)}.\n")
+        return ProbeAnswer(HTTPStatus.NOT_FOUND, f"Try {', '.join(PATHS)}.\n")
     if path == "/metrics":
-        return Answer(HTTPStatus.OK, await metrics.scrape(), metrics.MEDIA_TYPE)
+        return ProbeAnswer(HTTPStatus.OK, await metrics.scrape(), metrics.MEDIA_TYPE)
     if why_not := failure() or (path == "/readyz" and problem()):
-        return Answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{why_not}\n")
-    return Answer(HTTPStatus.OK, "ok\n")
+        return ProbeAnswer(HTTPStatus.SERVICE_UNAVAILABLE, f"{why_not}\n")
+    return ProbeAnswer(HTTPStatus.OK, "ok\n")
 
 
 def cannot_listen(host: str, port: int, error: OSError) -> ConfigError:
@@ -43,7 +45,7 @@ def cannot_listen(host: str, port: int, error: OSError) -> ConfigError:
 
 @contextmanager
 def serve_probes(
-    host: str, port: int, problem: Problem, failure: Problem = lambda: None
+    host: str, port: int, problem: ProbeCheck, failure: ProbeCheck = lambda: None
 ) -> Iterator[int]:
     """From a thread, so that a blocked event loop shows as a 503. Yields the port."""
     loop = asyncio.get_running_loop()
@@ -57,7 +59,7 @@ def serve_probes(
             try:
                 answer = asked.result(ANSWER_SECONDS + (path == "/metrics") * metrics.GAUGE_SECONDS)
             except TimeoutError:
-                answer = Answer(HTTPStatus.SERVICE_UNAVAILABLE, "the event loop is blocked\n")
+                answer = ProbeAnswer(HTTPStatus.SERVICE_UNAVAILABLE, "the event loop is blocked\n")
             body = answer.text.encode()
             self.send_response(answer.status)
             self.send_header("Content-Type", answer.media_type)

@@ -1,5 +1,127 @@
-"""A scripted model, for testing an agent and its tools with no network."""
+"""A model that says what it was told to. It keeps no place in the script: the transcript does."""
 
-from toolbus.testing.scripted import ScriptedModel, Seen, SeenResult, call
+import inspect
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from toolbus.providers import Completion, Prompt, ProviderError
+from toolbus.wire.base import JsonObject
+from toolbus.wire.transcript import Attachment, Bundle, CallStatus, ModelCall, Reply, UserMessage
 
 __all__ = ["ScriptedModel", "Seen", "SeenResult", "call"]
+
+REMEMBERED_REQUESTS = 1000
+
+
+def call(tool: str, /, **arguments: Any) -> ModelCall:
+    """One tool call, for a script."""
+    return ModelCall(name=tool, arguments=from_json(to_json(arguments)))
+
+
+@dataclass(frozen=True, slots=True)
+class SeenResult:
+    tool: str
+    arguments: JsonObject
+    status: CallStatus
+    content: str
+    """The text that a real model would read."""
+    attachments: tuple[Attachment, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    """What the model is shown at one turn."""
+
+    input: str
+    """The latest user message."""
+    attachments: tuple[Attachment, ...]
+    """Of that message."""
+    turn: int
+    """Replies since that message, so 0 at a run's first turn."""
+    results: list[SeenResult]
+    """Of the turn before, in call order."""
+    all_results: list[SeenResult]
+    """Of every turn since that message."""
+    inputs: list[str]
+    """Every user message in the conversation."""
+    instructions: str
+    tools: list[str]
+
+
+ScriptedReply = str | ModelCall | Sequence[str | ModelCall]
+ScriptStep = ScriptedReply | Callable[[Seen], ScriptedReply | Awaitable[ScriptedReply]]
+
+
+class ScriptedModel:
+    """Give it to `Agent(model=...)`.
+
+    Each step is one reply: a final text, a `call(...)`, a list of parallel calls, or a function
+    from `Seen` to any of these. Every conversation goes through the steps from the first. If the
+    last step is a function, it also answers every turn after its own.
+    """
+
+    def __init__(self, *steps: ScriptStep) -> None:
+        self._steps = steps
+        self.requests: deque[Seen] = deque(maxlen=REMEMBERED_REQUESTS)
+        """What it was shown, oldest first."""
+
+    async def complete(self, prompt: Prompt) -> Completion:
+        seen = _see(prompt)
+        self.requests.append(seen)
+        step = self._step(sum(isinstance(entry, Reply) for entry in prompt.transcript))
+        answer = step(seen) if callable(step) else step
+        if inspect.isawaitable(answer):
+            answer = await answer
+        parts = answer if isinstance(answer, list | tuple) else [answer]
+        if not all(isinstance(part, str | ModelCall) for part in parts):
+            raise ProviderError(
+                "bad_script", f"A step gave {answer!r}. Give text, call(...), or a list of them."
+            )
+        text = "".join(part for part in parts if isinstance(part, str))
+        calls = tuple(part for part in parts if isinstance(part, ModelCall))
+        return Completion(Reply(model=prompt.model.name, text=text, calls=calls))
+
+    def _step(self, number: int) -> ScriptStep:
+        if number < len(self._steps):
+            return self._steps[number]
+        if self._steps and callable(self._steps[-1]):
+            return self._steps[-1]
+        raise ProviderError(
+            "bad_script",
+            f"The conversation needs reply {number + 1}, and the script has {len(self._steps)}. "
+            "Add a step, such as a final text.",
+        )
+
+    async def close(self) -> None:
+        return
+
+
+def _see(prompt: Prompt) -> Seen:
+    transcript = prompt.transcript
+    inputs = {n: entry for n, entry in enumerate(transcript) if isinstance(entry, UserMessage)}
+    since = transcript[max(inputs) :]
+    bundles = [
+        [
+            SeenResult(
+                output.tool, asked.arguments, output.status, output.content, output.attachments
+            )
+            for asked, output in zip(reply.calls, bundle.results, strict=True)
+        ]
+        for reply, bundle in pairwise(since)
+        if isinstance(reply, Reply) and isinstance(bundle, Bundle)
+    ]
+    return Seen(
+        input=inputs[max(inputs)].text,
+        attachments=inputs[max(inputs)].attachments,
+        turn=sum(isinstance(entry, Reply) for entry in since),
+        results=bundles[-1] if bundles else [],
+        all_results=[result for bundle in bundles for result in bundle],
+        inputs=[message.text for message in inputs.values()],
+        instructions=prompt.prefix.instructions,
+        tools=[tool.name for tool in prompt.prefix.tools],
+    )

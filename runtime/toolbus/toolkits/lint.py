@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from toolbus.core.toolset import allows, matches
+from toolbus.agent.toolset import allows, matches
 from toolbus.providers.strict import anthropic_strict, openai_strict
-from toolbus.search.terms import stems, words
+from toolbus.tools.search import stems, words
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject
-from toolbus.wire.built_in import RUN_CODE
-from toolbus.wire.tools import ToolDefinition
+from toolbus.wire.tools import RUN_CODE, ToolDefinition
 
 MAX_ARGUMENTS = 7
 MAX_TOOLS = 20

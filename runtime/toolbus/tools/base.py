@@ -9,11 +9,10 @@ from functools import partial
 from typing import Unpack
 
 from toolbus.errors import Blocked, ConfigError
-from toolbus.tools.callables import AnyCallable, accepts, is_async, is_generator
+from toolbus.tools.calling import AnyCallable, accepts, is_async, is_generator, run
 from toolbus.tools.context import Context
 from toolbus.tools.guarding import check_guards, consult, name_of
 from toolbus.tools.options import Options, policy_from, rule_from, settings_from
-from toolbus.tools.running import run
 from toolbus.tools.schema import InputSchema
 from toolbus.wire.base import KIB, JsonObject
 from toolbus.wire.text import encodable, shorten

@@ -1,11 +1,12 @@
-"""What a tool knows about a call, besides its arguments."""
+"""What a tool returns to have other tools called."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from toolbus.tools.secrets import read_secret
+from toolbus.wire.base import JsonObject
 from toolbus.wire.work import Resumption
 
 
@@ -39,3 +40,15 @@ class Context:
         From then on its value is masked in this process's results, errors, progress and logs.
         """
         return read_secret(name)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The calls are screened and run like a model's, and the tool holds no worker meanwhile.
+
+    It is then called again, on any replica, with `Context.resumed`.
+    """
+
+    calls: Sequence[tuple[str, JsonObject]]
+    """Names with their arguments. They run in parallel."""
+    state: str = ""

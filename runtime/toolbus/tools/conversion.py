@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, SchemaValidator, core_schema
 
 from toolbus.tools.effort import MAX_WORK_FOR_ERRORS, Deadline, TooCostly
-from toolbus.tools.errors import Problem
+from toolbus.tools.errors import ArgumentProblem
 from toolbus.wire.text import too_deep
 
 MAX_REPEATED_CONVERSIONS = 20_000
@@ -165,7 +165,7 @@ def _behind(guard: Callable[[Any], str], schema: Any) -> Any:
     )
 
 
-def deepest_problems(error: ValidationError) -> Iterator[Problem]:
+def deepest_problems(error: ValidationError) -> Iterator[ArgumentProblem]:
     """The likeliest mistakes first.
 
     The arguments have passed the JSON Schema, so an error in their structure, like most errors

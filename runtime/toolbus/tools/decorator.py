@@ -1,15 +1,18 @@
-"""`@tool`: a tool made from a function's types and docstring."""
+"""Reading a Google, NumPy or Sphinx docstring."""
 
 import inspect
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, update_wrapper
 from typing import Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+import griffe
+
 from toolbus.errors import ConfigError
 from toolbus.tools.base import Tool, defining
-from toolbus.tools.callables import innermost
+from toolbus.tools.calling import innermost
 from toolbus.tools.context import Context
-from toolbus.tools.docstrings import read_docstring
 from toolbus.tools.options import Options
 from toolbus.tools.signature import Signature
 from toolbus.wire.base import JsonObject
@@ -71,3 +74,49 @@ def tool(function: Callable[P, R] | None = None, /, **options: Unpack[FunctionOp
     if function is None:
         return partial(FunctionTool, **options)
     return FunctionTool(function, **options)
+
+
+# Griffe overlooks a Google section that has no blank line above it.
+_CRAMPED_SECTION = re.compile(r"(?<=\S\n)(?=(Args|Arguments|Parameters|Returns|Raises):\n)")
+
+
+@dataclass(frozen=True, slots=True)
+class Documentation:
+    description: str
+    parameters: dict[str, str]
+
+
+def read_docstring(text: str) -> Documentation:
+    """The style that finds the most parameters wins. If none finds any, the text stays whole."""
+    # The newline keeps the indent of a docstring that opens with its parameters.
+    docstring = griffe.Docstring("\n" + _CRAMPED_SECTION.sub("\n", text))
+    parsers = (griffe.parse_google, griffe.parse_numpy, griffe.parse_sphinx)
+    readings = [_read(parse(docstring, warnings=False)) for parse in parsers]
+    return max(Documentation(text, {}), *readings, key=lambda reading: len(reading.parameters))
+
+
+def _read(sections: list[griffe.DocstringSection]) -> Documentation:
+    parameters = {
+        parameter.name: parameter.description.strip()
+        for section in sections
+        if isinstance(
+            section, griffe.DocstringSectionParameters | griffe.DocstringSectionOtherParameters
+        )
+        for parameter in section.value
+    }
+    return Documentation("\n\n".join(filter(None, map(_prose, sections))).strip(), parameters)
+
+
+def _prose(section: griffe.DocstringSection) -> str:
+    """What a section tells a model. Those on exceptions and the like are for programmers."""
+    match section:
+        case griffe.DocstringSectionText():
+            return section.value
+        case griffe.DocstringSectionAdmonition():
+            return f"{section.title}: {section.value.description}"
+        case griffe.DocstringSectionExamples():
+            return "\n".join(["Examples:", *(text for _, text in section.value)])
+        case griffe.DocstringSectionReturns():
+            returns = " ".join(item.description for item in section.value).strip()
+            return returns and f"Returns: {returns}"
+    return ""

@@ -11,7 +11,7 @@ _MAX_PROBLEMS = 10
 _MAX_PATH_LENGTH = 120
 _MAX_PROBLEM_LENGTH = 500
 
-Problem = tuple[Sequence[str | int], str]
+ArgumentProblem = tuple[Sequence[str | int], str]
 """A path into the arguments, and what is wrong there."""
 
 
@@ -26,7 +26,7 @@ class InvalidArguments(ToolbusError):
     """A call's arguments were refused before anything ran."""
 
     @classmethod
-    def listing(cls, problems: Iterable[Problem]) -> Self:
+    def listing(cls, problems: Iterable[ArgumentProblem]) -> Self:
         lines = [f"- {describe(problem)}" for problem in islice(problems, _MAX_PROBLEMS + 1)]
         if len(lines) > _MAX_PROBLEMS:
             lines[-1] = "- There are more problems than these."
@@ -37,7 +37,7 @@ class InvalidArguments(ToolbusError):
         )
 
 
-def describe(problem: Problem) -> str:
+def describe(problem: ArgumentProblem) -> str:
     path, message = problem
     place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     place = encodable(place.removeprefix("."))

@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from toolbus.errors import Blocked, ConfigError
-from toolbus.tools.callables import accepts, is_async
+from toolbus.tools.calling import accepts, is_async, run
 from toolbus.tools.context import Context
 from toolbus.tools.errors import ToolError
-from toolbus.tools.running import run
 from toolbus.tools.secrets import scrub
 from toolbus.wire.text import encodable, shorten
 

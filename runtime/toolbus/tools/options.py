@@ -6,14 +6,14 @@ from typing import TypedDict
 from pydantic import BaseModel, Field, ValidationError
 
 from toolbus.errors import ConfigError
-from toolbus.tools.callables import accepts, is_async
+from toolbus.tools.calling import accepts, is_async
 from toolbus.tools.guarding import Guard
 from toolbus.wire.base import KIB, MIB, JsonObject, describe_problems
 from toolbus.wire.tools import Effect, ToolPolicy
 
 _RETRIES_IF_REPEATABLE = 2
 
-ApprovalRule = Callable[[JsonObject], object]
+ApprovalFunction = Callable[[JsonObject], object]
 
 
 class Options(TypedDict, total=False):
@@ -21,7 +21,7 @@ class Options(TypedDict, total=False):
     """`"read"`, `"write"` (the default), or `"irreversible"`: a write that needs approval."""
     idempotent: bool
     """Whether running one call twice does no more than running it once."""
-    approval: bool | ApprovalRule | None
+    approval: bool | ApprovalFunction | None
     """Whether a person must approve a call, or a function of its arguments that says so."""
     check: Guard | None
     """A function of the arguments and the `Context`, that refuses a call before it runs."""
@@ -93,7 +93,7 @@ def policy_from(settings: Settings) -> ToolPolicy:
     )
 
 
-def rule_from(settings: Settings) -> ApprovalRule | None:
+def rule_from(settings: Settings) -> ApprovalFunction | None:
     rule = settings.approval
     if rule is None or isinstance(rule, bool):
         return None

@@ -19,10 +19,9 @@ from toolbus.tools.effort import (
     TooCostly,
     measure,
 )
-from toolbus.tools.errors import InvalidArguments, Problem, describe
-from toolbus.tools.keywords import validator
+from toolbus.tools.errors import ArgumentProblem, InvalidArguments, describe
 from toolbus.tools.stepwise import Misfit, find_misfits
-from toolbus.tools.subschemas import SchemaGraph, Subschema
+from toolbus.tools.subschemas import SchemaGraph, Subschema, validator
 from toolbus.wire.base import KIB, JsonObject
 from toolbus.wire.text import MAX_JSON_DEPTH, shorten, too_deep
 
@@ -48,7 +47,7 @@ class Schema:
     def _root(self) -> Subschema:
         return _graph(self.published)
 
-    def problems(self, value: object) -> list[Problem]:
+    def problems(self, value: object) -> list[ArgumentProblem]:
         """The first few. A value that cannot be checked within the limits has that as one."""
         extent = measure(value)
         if extent.depth > MAX_JSON_DEPTH:
@@ -66,7 +65,7 @@ class Schema:
 
     def _problems(
         self, errors: Iterable[ValidationError], start: Sequence[str | int] = ()
-    ) -> Iterator[Problem]:
+    ) -> Iterator[ArgumentProblem]:
         for error in errors:
             path = [*start, *error.instance_path]
             if isinstance(error.kind, Kind.AdditionalProperties) and not path:
@@ -78,10 +77,12 @@ class Schema:
     def _unexpected(self) -> str:
         return "there is no such property"
 
-    def _stepwise_problems(self, value: object, extent: Extent, invalid: bool) -> list[Problem]:
+    def _stepwise_problems(
+        self, value: object, extent: Extent, invalid: bool
+    ) -> list[ArgumentProblem]:
         """`invalid` says that the library has refused the value, so only the place is unknown."""
         deadline = Deadline()
-        problems: list[Problem] = []
+        problems: list[ArgumentProblem] = []
         try:
             for misfit in find_misfits(self._root, value, extent, _MAX_PROBLEMS, deadline):
                 deadline.check()

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 
 from toolbus.tools.base import Tool
+from toolbus.wire.topics import Topic, tool_topic, toolkit_topic
 
 Announce = Callable[[Sequence[Tool]], Awaitable[None]]
 
@@ -24,3 +25,9 @@ class Toolkit(ABC):
     def serve(self, announce: Announce) -> AbstractAsyncContextManager[None]:
         """Entered while the executor runs. Await `announce` with all the tools before yielding,
         and again whenever they change. A tool whose name is taken is logged and left out."""
+
+
+def topic_of(served: Tool | Toolkit) -> Topic:
+    if isinstance(served, Tool):
+        return tool_topic(served.name, served.partitions)
+    return toolkit_topic(served.name)

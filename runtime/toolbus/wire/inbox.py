@@ -124,7 +124,7 @@ class WorkerAddress(Value):
     partition: int = Field(ge=0)
 
 
-class Report(Input):
+class WorkerReport(Input):
     """A worker's word on one delivery of a turn or a call."""
 
     attempt: int
@@ -136,7 +136,7 @@ Inquiry = Literal["redelivered", "late"]
 """Another worker may have died of this job; or the job has expired by the worker's own clock."""
 
 
-class Claim(Report):
+class Claim(WorkerReport):
     """Asks to run. Repeated until it is answered, which also keeps an unseen grant alive."""
 
     kind: Literal["claim"] = "claim"
@@ -150,7 +150,7 @@ class Claim(Report):
     """If set, the worker asks only whether it should look at the job, and is granted no lease."""
 
 
-class Lease(Report):
+class Lease(WorkerReport):
     """Says that the work is still running."""
 
     kind: Literal["lease"] = "lease"
@@ -159,7 +159,7 @@ class Lease(Report):
     elapsed: float = 0
 
 
-class Release(Report):
+class Release(WorkerReport):
     """Says that the worker has forgotten its nonce without finishing the work.
 
     After a turn, it leaves the publishing of the turn's calls to the aggregator.
@@ -168,7 +168,7 @@ class Release(Report):
     kind: Literal["release"] = "release"
 
 
-class Undeliverable(Report):
+class Undeliverable(WorkerReport):
     """Says that the bus will never take the request or the call."""
 
     kind: Literal["undeliverable"] = "undeliverable"
@@ -202,7 +202,7 @@ class Plan(Value):
         return self
 
 
-class Turn(Report):
+class Turn(WorkerReport):
     """The model's reply."""
 
     kind: Literal["turn"] = "turn"
@@ -233,13 +233,13 @@ class Turn(Report):
         return self
 
 
-class Published(Report):
+class Published(WorkerReport):
     """Says that the turn's calls are in their topics."""
 
     kind: Literal["published"] = "published"
 
 
-class TurnFailed(Report):
+class TurnFailed(WorkerReport):
     kind: Literal["turn_failed"] = "turn_failed"
     reason: str
     message: str
@@ -254,7 +254,7 @@ Outcome = Literal["ok", "error", "invalid", "refused", "crashed", "timeout", "in
 something else; it ran out of time; its executor had to stop."""
 
 
-class Result(Report):
+class Result(WorkerReport):
     kind: Literal["result"] = "result"
     outcome: Outcome
     content: str = ""
@@ -266,7 +266,7 @@ class Result(Report):
     """Where in the blob store the whole result was put."""
 
 
-class Step(Report):
+class StepReport(WorkerReport):
     """In place of a result: calls to make, after which the tool is called again."""
 
     kind: Literal["step"] = "step"
@@ -274,7 +274,7 @@ class Step(Report):
     state: str = ""
 
 
-class Screened(Report):
+class Screened(WorkerReport):
     """A model worker's plans for a step's calls."""
 
     kind: Literal["screened"] = "screened"
@@ -297,7 +297,7 @@ InboxRecord = (
     | Published
     | TurnFailed
     | Result
-    | Step
+    | StepReport
     | Screened
 )
 INBOX_SHAPE = Annotated[InboxRecord | Takeover, Field(discriminator="kind")]

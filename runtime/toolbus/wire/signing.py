@@ -18,7 +18,7 @@ SHORTEST_KEY = 16
 
 _OPENING, _DIGITS = b'{"sig":"', 32
 _REST = len(_OPENING) + _DIGITS + len(b'",')
-_EXECUTORS_KINDS = (inbox.Claim, inbox.Lease, inbox.Release, inbox.Result, inbox.Step)
+_EXECUTORS_KINDS = (inbox.Claim, inbox.Lease, inbox.Release, inbox.Result, inbox.StepReport)
 
 
 class AcceptedKeys(Record):
@@ -72,7 +72,7 @@ def is_executors(record: Record) -> bool:
     return isinstance(record, _EXECUTORS_KINDS) and is_call(record.id)
 
 
-def veiled(nonce: str) -> str:
+def nonce_hash(nonce: str) -> str:
     """As a signal names it. Every executor can read signals, and must not learn another's nonce."""
     return hashlib.sha256(nonce.encode()).hexdigest()[:24]
 

@@ -1,6 +1,7 @@
 """Text from users, models and tools, made fit to store or to show."""
 
 import re
+from difflib import get_close_matches
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -28,3 +29,12 @@ def too_deep(value: Any, allowed: int = MAX_JSON_DEPTH) -> bool:
         return False
     items = value.values() if isinstance(value, dict) else value
     return allowed == 0 or any(too_deep(item, allowed - 1) for item in items)
+
+
+def suggest(name: str, known: list[str]) -> str:
+    """The nearest names, or else the first few."""
+    near = get_close_matches(name[:200], known, n=3)
+    if near:
+        return f"Did you mean {' or '.join(near)}?"
+    more = f" and {len(known) - 20} more" if len(known) > 20 else ""
+    return f"Choose from: {', '.join(sorted(known)[:20])}{more}." if known else "There are none."

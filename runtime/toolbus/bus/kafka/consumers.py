@@ -12,7 +12,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from toolbus.bus.base import Delivery, Member, Partition, Reader
 from toolbus.bus.kafka import defects
 from toolbus.bus.kafka.cluster import Cluster
-from toolbus.bus.reading import Progress
+from toolbus.bus.waiting import Progress
 from toolbus.wire.base import MIB
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 
 from toolbus.bus.base import Member, Partition, Reader
-from toolbus.bus.reading import Progress
 from toolbus.bus.sqlite.store import Store
+from toolbus.bus.waiting import Progress
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,8 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field, StrictBool
 
 from toolbus.client.messages import check_call_id
-from toolbus.core.view import check_decision
 from toolbus.errors import NotFound
-from toolbus.gateway.problems import Problem
+from toolbus.gateway.errors import HttpError
 from toolbus.gateway.routes.common import (
     CONFIRM_SECONDS,
     Approver,
@@ -21,7 +20,8 @@ from toolbus.gateway.routes.common import (
     page_of,
     read_cursor,
 )
-from toolbus.index import OpenApproval
+from toolbus.runs import OpenApproval
+from toolbus.runs.view import check_decision
 from toolbus.wire.ids import run_of
 from toolbus.wire.inbox import Decision
 
@@ -64,7 +64,7 @@ async def decide(
     if id not in view.approvals:
         call = view.calls[id]
         cause = f"{call.decided_by} has decided" if call.decided_by else f"it is {call.status}"
-        raise Problem(409, "not_waiting", f"Call {id} does not await approval: {cause}.")
+        raise HttpError(409, "not_waiting", f"Call {id} does not await approval: {cause}.")
     ours = Decision(id=id, approve=body.approve, by=caller.name, reason=body.reason or "")
     with backend.mirror.watch(run_of(id)) as watch, suppress(TimeoutError):
         await backend.client._post(ours)
@@ -77,6 +77,6 @@ async def decide(
                         )
                         return Decided(id=id, by=caller.name, status=status)
         except NotFound as error:
-            raise Problem(409, "not_waiting", str(error)) from None
+            raise HttpError(409, "not_waiting", str(error)) from None
     response.status_code = 202
     return Decided(id=id, by=caller.name, status="recorded")

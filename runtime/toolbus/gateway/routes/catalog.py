@@ -5,11 +5,11 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from toolbus.catalog.health import health_of, queue_of
 from toolbus.gateway.access import Caller
 from toolbus.gateway.routes.common import MAX_PAGE, Anyone, Back, Limit, Page, Reader, page_of
-from toolbus.index import RunFilter
-from toolbus.index.stats import ToolStats, tool_stats
+from toolbus.namespace.health import health_of, queue_of
+from toolbus.runs import RunFilter
+from toolbus.runs.stats import ToolStats, tool_stats
 from toolbus.wire.base import HOUR, Value
 from toolbus.wire.tools import Effect, ToolDefinition
 

@@ -9,14 +9,14 @@ from fastapi import Depends, Query, Request, Security
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from toolbus.catalog import AgentCatalog, Deployment, ToolCatalog
 from toolbus.client import Client
-from toolbus.core.view import RunView
 from toolbus.errors import ConfigError, NotFound
 from toolbus.gateway.access import Caller, Scope
+from toolbus.gateway.errors import HttpError
 from toolbus.gateway.mirror import Mirror
-from toolbus.gateway.problems import Problem
-from toolbus.index.store import Cursor
+from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
+from toolbus.runs.index import Cursor
+from toolbus.runs.view import RunView
 from toolbus.wire.base import tenant_of
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ CONFIRM_SECONDS = 5.0
 
 @dataclass(frozen=True, slots=True)
 class Backend:
-    deployment: Deployment
+    deployment: Namespace
     client: Client
     mirror: Mirror
     tools: ToolCatalog
@@ -75,7 +75,7 @@ def _needs(scope: Scope | None) -> Any:
         known: Caller = request.scope["caller"]
         if scope and scope not in known.scopes:
             message = f"Token {known.name!r} lacks the scope {scope!r}. Use one that has it."
-            raise Problem(403, "forbidden", message)
+            raise HttpError(403, "forbidden", message)
         return known
 
     return Depends(caller)

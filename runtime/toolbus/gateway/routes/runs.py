@@ -10,11 +10,10 @@ from pydantic import Base64Bytes, BaseModel, Field, StrictBool
 from sse_starlette import EventSourceResponse
 
 from toolbus.client.messages import MAX_NAME_CHARS
-from toolbus.core.view import RunView
 from toolbus.errors import NotFound
 from toolbus.gateway.access import Caller
+from toolbus.gateway.errors import HttpError
 from toolbus.gateway.mirror import Mirror
-from toolbus.gateway.problems import Problem
 from toolbus.gateway.routes.common import (
     CONFIRM_SECONDS,
     Back,
@@ -25,7 +24,8 @@ from toolbus.gateway.routes.common import (
     page_of,
     read_cursor,
 )
-from toolbus.index import RunFilter, RunSummary
+from toolbus.runs import RunFilter, RunSummary
+from toolbus.runs.view import RunView
 from toolbus.wire.attachments import MAX_ATTACHMENTS, Attachment
 from toolbus.wire.base import JsonObject, tenant_of
 from toolbus.wire.inbox import Cancel
@@ -81,7 +81,7 @@ def _context_for(caller: Caller, given: JsonObject) -> JsonObject:
         message = (
             f"Token {caller.name!r} is bound to its tenant. Leave `tenant` out of the context."
         )
-        raise Problem(403, "forbidden", message)
+        raise HttpError(403, "forbidden", message)
     return given | {"tenant": caller.tenant}
 
 
@@ -119,7 +119,7 @@ async def submit_run(
             message = (
                 f"That Idempotency-Key started run {handle.id}, with other input. Use a new key."
             )
-            raise Problem(409, "key_reused", message)
+            raise HttpError(409, "key_reused", message)
     if body.wait:
         await _until_end(mirror, handle.id, WAIT_SECONDS if body.wait is True else body.wait)
     view = mirror.index.view(handle.id)

@@ -1,1 +1,58 @@
-"""Anthropic's Messages API."""
+"""The exchange with the Messages API. Plain JSON keeps the fields that the SDK does not know."""
+
+import time
+from typing import cast
+
+from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncStream
+
+from toolbus.providers.account import Account
+from toolbus.providers.anthropic_messages.request import build_request
+from toolbus.providers.anthropic_messages.response import read_error, read_response
+from toolbus.providers.anthropic_messages.stream import Assembly
+from toolbus.providers.base import Completion, Prompt
+from toolbus.providers.failures import connection_lost, explained, retry_after
+from toolbus.wire.base import JsonObject
+
+_PATH = "/v1/messages"
+
+
+class Adapter:
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._client = AsyncAnthropic(api_key=account.key, base_url=account.url, max_retries=0)
+
+    async def complete(self, prompt: Prompt) -> Completion:
+        body = build_request(prompt)
+        with explained(prompt, self._account):
+            try:
+                message = await (self._stream if body.get("stream") else self._post)(body, prompt)
+            except APIStatusError as error:
+                status = None if error.response.is_success else error.status_code
+                wait = retry_after(error.response.headers, time.time())
+                raise read_error(status, error.body, wait) from None
+            except APIConnectionError as error:
+                raise connection_lost(error) from None
+            return read_response(message, prompt.model)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _post(self, body: JsonObject, prompt: Prompt) -> JsonObject:
+        answer = await self._client.post(
+            _PATH, body=body, cast_to=object, options={"headers": prompt.model.headers}
+        )
+        return cast(JsonObject, answer)
+
+    async def _stream(self, body: JsonObject, prompt: Prompt) -> JsonObject:
+        assembly = Assembly(prompt.on_text)
+        async with await self._client.post(
+            _PATH,
+            body=body,
+            cast_to=object,
+            options={"headers": prompt.model.headers},
+            stream=True,
+            stream_cls=AsyncStream[object],
+        ) as events:
+            async for event in events:
+                assembly.add(cast(JsonObject, event))
+        return assembly.finish()

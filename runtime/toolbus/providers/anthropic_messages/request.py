@@ -1,15 +1,25 @@
-"""A prompt as the body of a Messages request."""
+"""A transcript as the `messages` of a request."""
 
-from toolbus.providers.anthropic_messages.messages import build_messages, text_block
+import re
+from collections.abc import Sequence
+
 from toolbus.providers.base import Prompt
-from toolbus.providers.instructions import with_output_schema
-from toolbus.providers.offer import found_tools, own_tools, vendor_tools
-from toolbus.providers.options import with_options
+from toolbus.providers.history import replayed, sendable
+from toolbus.providers.requests import (
+    found_tools,
+    loads_tools,
+    own_tools,
+    plain_text,
+    vendor_tools,
+    with_options,
+    with_output_schema,
+)
 from toolbus.providers.schemas import lower_schema
 from toolbus.providers.strict.dialects import anthropic_strict_together
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import ToolDefinition
+from toolbus.wire.transcript import Attachment, Bundle, CallOutput, Entry, Reply, UserMessage
 
 # The API requires a limit. This one leaves room to think, and fits an unstreamed request's time.
 DEFAULT_MAX_TOKENS = 16_384
@@ -72,3 +82,101 @@ def _choice(prompt: Prompt) -> JsonObject:
         case _:
             choice = {"type": "auto"}
     return choice if prompt.parallel_calls else choice | {"disable_parallel_tool_use": True}
+
+
+_VALID_ID = re.compile(r"[A-Za-z0-9_-]+")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+
+
+def build_messages(prompt: Prompt) -> list[JsonObject]:
+    entries = list(sendable(prompt, _VALID_ID))
+    contents = [_blocks(entry, loading=loads_tools(prompt)) for entry in entries]
+    abandoned = _abandoned(entries, contents)
+    messages: list[JsonObject] = []
+    for entry, blocks in zip(entries, contents, strict=True):
+        role = "user"
+        if isinstance(entry, Reply):
+            role, blocks = "assistant", _accepted(blocks, abandoned)
+        if messages and messages[-1]["role"] == role:
+            messages[-1]["content"] += blocks
+        elif blocks:
+            messages.append({"role": role, "content": blocks})
+    return messages
+
+
+def text_block(text: str) -> JsonObject:
+    return {"type": "text", "text": text}
+
+
+def _blocks(entry: Entry, *, loading: bool) -> list[JsonObject]:
+    match entry:
+        case UserMessage():
+            return [*map(_attachment, entry.attachments), text_block(entry.text)]
+        case Bundle():
+            return [_result(result, loading=loading) for result in entry.results]
+        case Reply():
+            return replayed(entry, "tool_use", "id") if entry.raw else _rebuilt(entry)
+
+
+def _attachment(attachment: Attachment) -> JsonObject:
+    source = {"type": "base64", "media_type": attachment.media_type, "data": attachment.data}
+    if attachment.is_image:
+        return {"type": "image", "source": source}
+    if attachment.media_type == "text/plain":
+        source |= {"type": "text", "data": plain_text(attachment)}
+    block: JsonObject = {"type": "document", "source": source}
+    return block | {"title": attachment.name} if attachment.name else block
+
+
+def _result(result: CallOutput, *, loading: bool) -> JsonObject:
+    block: JsonObject = {
+        "type": "tool_result",
+        "tool_use_id": result.call,
+        "content": result.content,
+    }
+    if result.status != "ok":
+        block["is_error"] = True
+    elif loading and result.found:
+        names = (portable_name(tool.name) for tool in result.found)
+        block["content"] = [{"type": "tool_reference", "tool_name": name} for name in names]
+    elif result.attachments:
+        block["content"] = [text_block(result.content), *map(_attachment, result.attachments)]
+    return block
+
+
+def _rebuilt(reply: Reply) -> list[JsonObject]:
+    return [text_block(reply.text if reply.text.strip() else "")] + [
+        {"type": "tool_use", "id": call.provider_id, "name": call.name, "input": call.arguments}
+        for call in reply.calls
+    ]
+
+
+def _abandoned(entries: Sequence[Entry], contents: Sequence[list[JsonObject]]) -> set[str]:
+    """Ids of the server's calls that will get no result, because another party spoke first."""
+    waiting: set[str] = set()
+    abandoned: set[str] = set()
+    for entry, blocks in zip(entries, contents, strict=True):
+        if isinstance(entry, Reply) and entry.raw:
+            waiting |= {block["id"] for block in blocks if block["type"] in _SERVER_CALLS}
+            waiting -= {block.get("tool_use_id") for block in blocks}
+        elif not isinstance(entry, Bundle):
+            abandoned |= waiting
+    return abandoned
+
+
+def _accepted(blocks: list[JsonObject], abandoned: set[str]) -> list[JsonObject]:
+    """The API gives, but will not take back, empty text, or a reply with no answer at its end."""
+    kept = [
+        block
+        for block in blocks
+        if (block["text"] if block["type"] == "text" else block.get("id") not in abandoned)
+    ]
+    while kept and _says_nothing(kept[-1]):
+        kept.pop()
+    return kept
+
+
+def _says_nothing(block: JsonObject) -> bool:
+    if block["type"] == "text":
+        return not block["text"].strip()
+    return block["type"] in ("thinking", "redacted_thinking")

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 
 from toolbus.providers.anthropic_messages.response import text_of
 from toolbus.providers.failures import ended_early
-from toolbus.providers.replies import read_arguments
+from toolbus.providers.replies import TextFeed, read_arguments
 from toolbus.providers.streamed_calls import Fragment, assemble_calls, read_fragment
-from toolbus.providers.text_feed import TextFeed
 from toolbus.wire.base import JsonObject
 
 _APPENDED_FIELD = {

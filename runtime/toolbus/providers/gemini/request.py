@@ -1,14 +1,40 @@
-"""A prompt as the body of a generateContent request. Caching is implicit, and has no switch."""
+"""A schema, lowered further for Gemini. The result may allow more than the original."""
+
+import json
+import re
+from typing import Any
+from urllib.parse import quote, urlsplit
 
 from toolbus.providers.base import Prompt
-from toolbus.providers.gemini.contents import build_contents
-from toolbus.providers.gemini.models import is_early, is_vertex
-from toolbus.providers.gemini.schemas import gemini_schema
-from toolbus.providers.instructions import with_output_schema
-from toolbus.providers.options import with_options
+from toolbus.providers.history import sendable, status_flag
+from toolbus.providers.requests import as_text, left_out, with_options, with_output_schema
+from toolbus.providers.schemas import lower_schema, resolve, rewrite
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import ToolDefinition
+from toolbus.wire.transcript import Attachment, Bundle, Reply, UserMessage
+
+_VERSIONED = re.compile(r"/v\d+((alpha|beta)\d*)?(/|$)")
+_EARLY = re.compile(r"gemini-[12]\.")
+
+
+def endpoint(base_url: str, model: str, *, stream: bool) -> str:
+    """A base URL that names a version, as those of Vertex AI do, is taken as it is."""
+    base = base_url.rstrip("/")
+    if not _VERSIONED.search(urlsplit(base).path):
+        # v1 lacks preview models and the -latest aliases.
+        base += "/v1beta"
+    method = "streamGenerateContent?alt=sse" if stream else "generateContent"
+    return f"{base}/models/{quote(model.removeprefix('models/'), safe='')}:{method}"
+
+
+def is_vertex(base_url: str) -> bool:
+    return "/publishers/" in urlsplit(base_url).path
+
+
+def is_early(model: str) -> bool:
+    """Before Gemini 3, functions mix with neither media in results nor a JSON answer."""
+    return bool(_EARLY.search(model))
 
 
 def build_request(prompt: Prompt, url: str) -> JsonObject:
@@ -64,3 +90,119 @@ def _declaration(tool: ToolDefinition) -> JsonObject:
         "description": tool.description,
         "parametersJsonSchema": gemini_schema(tool.input_schema),
     }
+
+
+_VALID_ID = re.compile(r"\S+")
+_PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
+
+
+def build_contents(prompt: Prompt) -> list[JsonObject]:
+    turns: list[tuple[str, list[JsonObject]]] = []
+    calls: list[JsonObject] = []
+    for entry in sendable(prompt, _VALID_ID):
+        match entry:
+            case UserMessage():
+                turns.append(("user", [*map(_media, entry.attachments), {"text": entry.text}]))
+            case Reply():
+                parts = _model_parts(entry, prompt.model.name)
+                calls = [part["functionCall"] for part in parts if "functionCall" in part]
+                turns.append(("model", parts))
+            case Bundle():
+                results, attached = _results(entry, calls, early=is_early(prompt.model_name))
+                turns += [("user", results), ("user", attached)]
+    return [{"role": role, "parts": parts} for role, parts in turns if parts]
+
+
+def _model_parts(reply: Reply, model: str) -> list[JsonObject]:
+    parts: list[JsonObject] = json.loads(reply.raw) if reply.raw else _rebuilt(reply)
+    if all("text" in part for part in parts) and not reply.text.strip():
+        return []
+    calling = [part for part in parts if "functionCall" in part]
+    for part, call in zip(calling, reply.calls, strict=True):
+        part["functionCall"]["name"] = call.name
+        # A model that gives no ids matches results by their order.
+        if "id" in part["functionCall"]:
+            part["functionCall"]["id"] = call.provider_id
+    if calling and (not reply.raw or reply.model != model):
+        # The first call of a turn must be signed, and only this model's own is sure to be.
+        calling[0].setdefault("thoughtSignature", _PLACEHOLDER_SIGNATURE)
+    return parts
+
+
+def _rebuilt(reply: Reply) -> list[JsonObject]:
+    said: list[JsonObject] = [{"text": reply.text}] if reply.text.strip() else []
+    return said + [
+        {"functionCall": {"id": call.provider_id, "name": call.name, "args": call.arguments}}
+        for call in reply.calls
+    ]
+
+
+def _results(
+    bundle: Bundle, calls: list[JsonObject], *, early: bool
+) -> tuple[list[JsonObject], list[JsonObject]]:
+    """The responses, and the attachments that cannot go inside them."""
+    responses, attached = [], []
+    for number, (call, result) in enumerate(zip(calls, bundle.results, strict=True), 1):
+        media = [_media(attachment) for attachment in result.attachments]
+        text = "\n\n".join([result.content, *(part["text"] for part in media if "text" in part)])
+        flagged = status_flag(result) + text
+        response: JsonObject = {field: call[field] for field in ("id", "name") if field in call}
+        response["response"] = {"output": text} if result.status == "ok" else {"error": flagged}
+        blobs = [part for part in media if "inlineData" in part]
+        if blobs and early:
+            attached += [{"text": f"[Attached to result {number}]"}, *blobs]
+        elif blobs:
+            response["parts"] = blobs
+        responses.append({"functionResponse": response})
+    return responses, attached
+
+
+def _media(attachment: Attachment) -> JsonObject:
+    if attachment.media_type == "text/plain":
+        return {"text": as_text(attachment)}
+    if attachment.media_type == "image/gif":
+        return {"text": left_out(attachment)}
+    return {"inlineData": {"mimeType": attachment.media_type, "data": attachment.data}}
+
+
+def gemini_schema(schema: JsonObject) -> JsonObject:
+    nodes: list[JsonObject] = []
+
+    def adapt(node: JsonObject) -> JsonObject:
+        node.pop("$schema", None)
+        if "$ref" in node and not all(word.startswith("$") for word in node):
+            # Nothing may stand beside a reference, and its description is worth keeping.
+            node["anyOf"] = [{"$ref": node.pop("$ref")}]
+        nodes.append(node)
+        return node
+
+    root: JsonObject = rewrite(lower_schema(schema), adapt)
+    for node in nodes:
+        if isinstance(node.get("required"), list):
+            # A required property must be defined in place, and must not be part of a cycle.
+            defined = node.get("properties", {})
+            node["required"] = [
+                name
+                for name in node["required"]
+                if name in defined and not _leads_to(defined[name], node, root)
+            ]
+    return root
+
+
+def _leads_to(start: object, goal: JsonObject, root: JsonObject) -> bool:
+    pending: list[Any] = [start]
+    visited: set[int] = set()
+    while pending:
+        node = pending.pop()
+        if node is goal:
+            return True
+        if id(node) in visited:
+            continue
+        visited.add(id(node))
+        if isinstance(node, list):
+            pending += node
+        elif isinstance(node, dict):
+            pending += [node[word] for word in node.keys() - {"$defs", "definitions"}]
+            if isinstance(reference := node.get("$ref"), str):
+                pending.append(root if reference == "#" else resolve(reference, root))
+    return False

@@ -1,15 +1,89 @@
-"""A finished answer as a completion."""
+"""What an error of the Gemini API means."""
 
+import re
 from collections.abc import Hashable
 
 from toolbus.providers.base import Completion
-from toolbus.providers.failures import Failure, ended_early, unusable_stop
-from toolbus.providers.gemini.assembly import Assembly, text_of
-from toolbus.providers.replies import make_reply, read_call
-from toolbus.providers.restated import call_identity, without_restated
+from toolbus.providers.failures import (
+    Failure,
+    Reason,
+    describe,
+    ended_early,
+    reason_of_status,
+    unusable_stop,
+)
+from toolbus.providers.replies import call_identity, make_reply, read_call, without_restated
+from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
-from toolbus.wire.models import ModelSpec
 from toolbus.wire.transcript import Stop, Usage
+
+
+class Assembly:
+    """Spans every request that an answer takes, when Gemini asks for it to be continued."""
+
+    def __init__(self) -> None:
+        self.parts: list[JsonObject] = []
+        self.usages: list[JsonObject] = []
+        self.ending: JsonObject = {}
+        """The fields, other than content, of the latest request's candidate and feedback."""
+
+    def start_request(self) -> None:
+        self.usages.append({})
+        self.ending = {}
+
+    def add(self, chunk: JsonObject) -> str:
+        """Returns the text that the chunk adds to the answer."""
+        if chunk.get("error"):
+            raise read_error(None, chunk)
+        # Counts are running totals.
+        self.usages[-1] |= chunk.get("usageMetadata") or {}
+        first = (each for each in chunk.get("candidates") or () if not each.get("index"))
+        candidate = dict(next(first, {}))
+        parts = (candidate.pop("content", None) or {}).get("parts") or []
+        self.ending |= (chunk.get("promptFeedback") or {}) | candidate
+        for part in parts:
+            self._add_part(part)
+        return text_of(parts)
+
+    @property
+    def continuation(self) -> str | None:
+        wanted = self.ending.get("finishReason") == "CONTINUATION"
+        return self.ending.get("continuationToken") if wanted else None
+
+    def _add_part(self, part: JsonObject) -> None:
+        """Signed text is never joined to other text: it must go back exactly as it came."""
+        if _is_bare_text(part):
+            if not part.get("text"):
+                return
+            last = self.parts[-1] if self.parts else None
+            if last and _is_bare_text(last) and last.get("thought") == part.get("thought"):
+                last["text"] += part["text"]
+                return
+        if self.parts and (whole := _completed(self.parts[-1], part)):
+            self.parts[-1] = whole
+        else:
+            self.parts.append(dict(part))
+
+
+def text_of(parts: list[JsonObject]) -> str:
+    return "".join(part.get("text") or "" for part in parts if not part.get("thought"))
+
+
+def _completed(last: JsonObject, part: JsonObject) -> JsonObject | None:
+    """The call in `last`, if `part` has no name and only closes it or brings its arguments."""
+    call, rest = last.get("functionCall"), part.get("functionCall")
+    if not call or rest is None or rest.get("name"):
+        return None
+    if not rest.get("args"):
+        return part | last
+    if call.get("args") and call["args"] != rest["args"]:
+        return None
+    return part | last | {"functionCall": call | {"args": call.get("args") or rest["args"]}}
+
+
+def _is_bare_text(part: JsonObject) -> bool:
+    return part.keys() <= {"text", "thought"}
+
 
 _REFUSED = {
     "BLOCKLIST",
@@ -72,3 +146,37 @@ def _usage(usages: list[JsonObject]) -> Usage:
         cache_read_tokens=total("cachedContentTokenCount"),
         reasoning_tokens=total("thoughtsTokenCount"),
     )
+
+
+_OVERFLOW = re.compile(r"token count.*exceeds|input token count is|payload size exceeds", re.I)
+
+
+def read_error(status: int | None, body: object, retry_after: float | None = None) -> Failure:
+    """`status` is None for an error inside a stream."""
+    body = body[0] if isinstance(body, list) and body else body
+    error = body.get("error", body) if isinstance(body, dict) else body
+    if not isinstance(error, dict):
+        return Failure(reason_of_status(status), describe(status, error), retry_after=retry_after)
+    if status is None and isinstance(error.get("code"), int):
+        status = error["code"]
+    details = [detail for detail in error.get("details") or () if isinstance(detail, dict)]
+    for detail in details:
+        if delay := re.fullmatch(r"(\d+(?:\.\d+)?)s", str(detail.get("retryDelay"))):
+            retry_after = float(delay[1])
+    said = describe(status, error.get("message") or error)
+    return Failure(_reason(status, said, details), said, retry_after=retry_after)
+
+
+def _reason(status: int | None, said: str, details: list[JsonObject]) -> Reason:
+    reason = reason_of_status(status)
+    causes = [str(detail.get("reason")) for detail in details]
+    quotas = [str(v.get("quotaId")) for detail in details for v in detail.get("violations", ())]
+    # A wrong key is a 400 here.
+    if any(cause.startswith("API_KEY_") for cause in causes):
+        return "auth"
+    # A day's quota comes with a retry delay of seconds, which would not help.
+    if "BILLING_DISABLED" in causes or any("PerDay" in quota for quota in quotas):
+        return "quota"
+    if reason == "rate_limited" and re.search(r"credits are depleted|spending cap", said):
+        return "quota"
+    return "context_overflow" if reason == "bad_request" and _OVERFLOW.search(said) else reason

@@ -1,14 +1,13 @@
-"""A stream's chunks, put together as the response that a plain request would have returned."""
+"""How a stream's fragments join, for fields that are known and fields that are not."""
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 from toolbus.providers.failures import ended_early
-from toolbus.providers.openai_chat.errors import read_error
-from toolbus.providers.openai_chat.fragments import joined
-from toolbus.providers.openai_chat.response import text_of
+from toolbus.providers.openai_chat.response import read_error, text_of
+from toolbus.providers.replies import TextFeed
 from toolbus.providers.streamed_calls import Fragment, StreamedCall, assemble_calls, read_fragment
-from toolbus.providers.text_feed import TextFeed
 from toolbus.wire.base import JsonObject
 
 
@@ -58,3 +57,55 @@ def _whole(call: StreamedCall) -> JsonObject:
     if whole.get("custom"):
         return whole
     return whole | {"function": (whole.get("function") or {}) | {"arguments": call.text}}
+
+
+# Servers repeat these whole in each fragment.
+_LABELS = {"role", "id", "type", "format", "channel", "name"}
+_RUNNING_TEXT = {"text", "thinking", "reasoning.text", "reasoning.summary"}
+
+
+def joined(whole: JsonObject, fragment: JsonObject) -> JsonObject:
+    return whole | {name: _field(name, whole.get(name), new) for name, new in fragment.items()}
+
+
+def _field(name: str, old: Any, new: Any) -> Any:
+    if new is None or not old:
+        return old if new is None else new
+    if name in _LABELS or new == "" or (name.endswith("signature") and new == old):
+        return old
+    if name == "content" and type(old) is not type(new):
+        old, new = _as_parts(old), _as_parts(new)
+    match old, new:
+        case str(), str():
+            return old + new
+        case dict(), dict():
+            return joined(old, new)
+        case list(), list():
+            return _extended(old, new)
+    return new
+
+
+def _as_parts(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _extended(old: list[Any], new: list[Any]) -> list[Any]:
+    items = list(old)
+    for item in new:
+        if _continues(items[-1], item):
+            items[-1] = joined(items[-1], item)
+        else:
+            items.append(item)
+    return items
+
+
+def _continues(last: object, item: object) -> bool:
+    """A signature covers a whole block of reasoning, so the block must go back in one piece."""
+    if not (isinstance(last, dict) and isinstance(item, dict)):
+        return False
+    return (
+        item.get("type") in _RUNNING_TEXT
+        and all(last.get(label) == item.get(label) for label in ("type", "index"))
+        and item.get("id") in (None, last.get("id"))
+        and not (last.get("signature") and item.get("text"))
+    )

@@ -1,15 +1,28 @@
-"""A prompt as the body of a Responses request."""
+"""Tools and schemas as a Responses request holds them."""
 
 import hashlib
+import re
+from collections.abc import Sequence
 
 from toolbus.providers.base import Prompt
-from toolbus.providers.offer import own_tools, vendor_tools
-from toolbus.providers.openai_responses.definitions import function_tool, schema_field
-from toolbus.providers.openai_responses.items import build_input
-from toolbus.providers.options import with_options
+from toolbus.providers.history import replayed, sendable, status_flag
+from toolbus.providers.replies import json_text
+from toolbus.providers.requests import (
+    as_text,
+    data_url,
+    found_tools,
+    loads_tools,
+    own_tools,
+    vendor_tools,
+    with_options,
+)
+from toolbus.providers.schemas import lower_schema
+from toolbus.providers.strict import openai_strict
+from toolbus.wire.agents import ToolChoice
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
-from toolbus.wire.models import ToolChoice
+from toolbus.wire.tools import ToolDefinition
+from toolbus.wire.transcript import Attachment, Bundle, CallOutput, Entry, Reply, UserMessage
 
 
 def build_request(prompt: Prompt) -> JsonObject:
@@ -46,3 +59,112 @@ def _choice(choice: ToolChoice) -> str | JsonObject:
     if choice.mode == "required" and len(allowed) == 1:
         return allowed[0]
     return {"type": "allowed_tools", "mode": choice.mode, "tools": allowed}
+
+
+_VALID_ID = re.compile(r"\S{1,64}")
+
+
+def build_input(prompt: Prompt) -> list[JsonObject]:
+    items: list[JsonObject] = []
+    loaded: set[str] = set()
+    for entry in sendable(prompt, _VALID_ID):
+        items += _items(_naming_found(entry) if loads_tools(prompt) else entry)
+        if found := [tool for tool in found_tools(prompt, [entry]) if tool.name not in loaded]:
+            loaded.update(tool.name for tool in found)
+            tools = [function_tool(tool, strict=False) for tool in found]
+            items.append({"type": "additional_tools", "role": "developer", "tools": tools})
+    return items
+
+
+def _naming_found(entry: Entry) -> Entry:
+    """A search's result need not repeat the definitions that are loaded after it."""
+    if not isinstance(entry, Bundle):
+        return entry
+
+    def named(result: CallOutput) -> CallOutput:
+        names = ", ".join(portable_name(tool.name) for tool in result.found or ())
+        return (
+            result.model_copy(update={"content": f"Now available: {names}."}) if names else result
+        )
+
+    return Bundle(results=tuple(map(named, entry.results)))
+
+
+def _items(entry: Entry) -> list[JsonObject]:
+    match entry:
+        case UserMessage():
+            return [{"role": "user", "content": _content(entry.text, entry.attachments)}]
+        case Bundle():
+            return [_result(result) for result in entry.results]
+        case Reply() if entry.raw:
+            return _accepted(replayed(entry, "function_call", "call_id"))
+        case Reply():
+            return _rebuilt(entry)
+
+
+def _result(result: CallOutput) -> JsonObject:
+    output = _content(status_flag(result) + result.content, result.attachments)
+    return {"type": "function_call_output", "call_id": result.call, "output": output}
+
+
+def _content(text: str, attachments: Sequence[Attachment]) -> str | list[JsonObject]:
+    if not attachments:
+        return text
+    return [{"type": "input_text", "text": text}, *map(_attachment, attachments)]
+
+
+def _attachment(attachment: Attachment) -> JsonObject:
+    if attachment.is_image:
+        return {"type": "input_image", "image_url": data_url(attachment), "detail": "auto"}
+    if attachment.media_type == "text/plain":
+        return {"type": "input_text", "text": as_text(attachment)}
+    # The API tells a file's type by its name too.
+    name = (attachment.name or "document").removesuffix(".pdf") + ".pdf"
+    return {"type": "input_file", "filename": name, "file_data": data_url(attachment)}
+
+
+def _rebuilt(reply: Reply) -> list[JsonObject]:
+    said = [{"role": "assistant", "content": reply.text}] if reply.text.strip() else []
+    return said + [
+        {
+            "type": "function_call",
+            "call_id": call.provider_id,
+            "name": call.name,
+            "arguments": json_text(call.arguments),
+        }
+        for call in reply.calls
+    ]
+
+
+def _accepted(items: list[JsonObject]) -> list[JsonObject]:
+    kept = [item for item in items if not _is_hollow(item)]
+    # Reasoning is refused without the item that it led to.
+    while kept and kept[-1]["type"] == "reasoning":
+        kept.pop()
+    return kept
+
+
+def _is_hollow(item: JsonObject) -> bool:
+    parts = item.get("content") or ()
+    match item["type"]:
+        case "message":
+            return all(part["type"] == "output_text" and not part["text"] for part in parts)
+        case "reasoning":
+            # With only an id, the API looks for a stored item, and nothing is stored.
+            return not parts and not item.get("encrypted_content")
+    return False
+
+
+def function_tool(tool: ToolDefinition, *, strict: bool) -> JsonObject:
+    return {
+        "type": "function",
+        "name": portable_name(tool.name),
+        "description": tool.description,
+        **schema_field("parameters", tool.input_schema, strict=strict),
+    }
+
+
+def schema_field(field: str, schema: JsonObject, *, strict: bool) -> JsonObject:
+    lowered = openai_strict(schema) if strict else None
+    # Left out, `strict` means true, under which a model fills in every optional argument.
+    return {field: lowered or lower_schema(schema), "strict": lowered is not None}

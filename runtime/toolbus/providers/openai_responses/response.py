@@ -1,15 +1,20 @@
-"""A finished response as a completion."""
+"""What an error of the Responses API means."""
 
 import json
+import re
 from collections.abc import Hashable
 
 from toolbus.providers.base import Completion
-from toolbus.providers.failures import Failure, unusable_stop
-from toolbus.providers.openai_responses.errors import is_policy_block, read_error
-from toolbus.providers.replies import json_text, make_reply, read_call
-from toolbus.providers.restated import call_identity, without_restated
+from toolbus.providers.failures import Failure, Reason, describe, reason_of_status, unusable_stop
+from toolbus.providers.replies import (
+    call_identity,
+    json_text,
+    make_reply,
+    read_call,
+    without_restated,
+)
+from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
-from toolbus.wire.models import ModelSpec
 from toolbus.wire.transcript import ModelCall, Stop, Usage
 
 BETWEEN_MESSAGES = "\n\n"
@@ -96,4 +101,50 @@ def _usage(usage: JsonObject) -> Usage:
         cache_read_tokens=cache.get("cached_tokens") or 0,
         cache_write_tokens=cache.get("cache_write_tokens") or 0,
         reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+    )
+
+
+_BY_CODE: dict[str, Reason] = {
+    "invalid_api_key": "auth",
+    "model_not_found": "model_not_found",
+    "context_length_exceeded": "context_overflow",
+    "insufficient_quota": "quota",
+    "billing_hard_limit_reached": "quota",
+    "billing_not_active": "quota",
+    "rate_limit_exceeded": "rate_limited",
+    "server_is_overloaded": "overloaded",
+    "slow_down": "overloaded",
+}
+
+# Servers that copy the API have no common code for it.
+_OVERFLOW = re.compile(
+    r"exceed.{0,30} context|maximum (context|prompt) length|prompt (is )?too long"
+)
+
+
+def read_error(status: int | None, error: object, retry_after: float | None = None) -> Failure:
+    """`status` is None for an error inside a stream or a failed response."""
+    if not isinstance(error, dict):
+        return Failure(reason_of_status(status), describe(status, error), retry_after=retry_after)
+    reason = _BY_CODE.get(str(error.get("code"))) or _BY_CODE.get(str(error.get("type")))
+    if reason is None:
+        reason = "bad_request" if not status and _is_final(error) else reason_of_status(status)
+    message = str(error.get("message") or error)
+    if reason == "bad_request" and _OVERFLOW.search(message):
+        reason = "context_overflow"
+    return Failure(reason, describe(status, message), retry_after=retry_after)
+
+
+def is_policy_block(error: JsonObject) -> bool:
+    return str(error.get("code")).endswith(("_policy", "_policy_violation"))
+
+
+def _is_final(error: JsonObject) -> bool:
+    """Whether the request itself is at fault, so that sending it again cannot help."""
+    code = str(error.get("code"))
+    return (
+        error.get("type") == "invalid_request_error"
+        or code.startswith(("invalid_", "data_residency_"))
+        or "image" in code
+        or is_policy_block(error)
     )

@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 
 from toolbus.providers.failures import ended_early
-from toolbus.providers.openai_responses.errors import read_error
-from toolbus.providers.openai_responses.response import BETWEEN_MESSAGES, identity, text_of
-from toolbus.providers.restated import without_restated
-from toolbus.providers.text_feed import TextFeed
+from toolbus.providers.openai_responses.response import (
+    BETWEEN_MESSAGES,
+    identity,
+    read_error,
+    text_of,
+)
+from toolbus.providers.replies import TextFeed, without_restated
 from toolbus.wire.base import JsonObject
 
 

@@ -1,16 +1,18 @@
-"""The tool. Each wait of a script is a `Step`, whose state is the paused sandbox."""
+"""A paused script on the bus. The sandbox trusts what it loads, so that has to be signed."""
 
+import base64
+import hmac
+import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 
 from toolbus.errors import ConfigError
-from toolbus.toolkits.code.sealing import seal, unseal
-from toolbus.tools import Context, Step, Tool, Toolkit
+from toolbus.tools import Context, Step, Tool, ToolError, Toolkit
 from toolbus.tools.secrets import read_secret
 from toolbus.tools.toolkit import Announce
-from toolbus.wire.base import JsonObject
-from toolbus.wire.built_in import RUN_CODE
+from toolbus.wire.base import MIB, JsonObject
+from toolbus.wire.tools import RUN_CODE
 
 KEY_VARIABLE = "TOOLBUS_CODE_KEY"
 SHORTEST_KEY = 16
@@ -90,3 +92,30 @@ def _read_key() -> bytes:
             f"random text, of at least {SHORTEST_KEY} characters, in each of its replicas."
         )
     return key.encode()
+
+
+MAX_STATE_BYTES = 2 * MIB
+
+
+def seal(state: bytes, key: bytes, call: str) -> str:
+    packed = base64.b64encode(zlib.compress(state, 1)).decode()
+    if len(packed) > MAX_STATE_BYTES:
+        raise ToolError(
+            f"Stopped: the script holds over {MAX_STATE_BYTES // MIB} MiB while it waits for a "
+            "call. Keep only what you need of each result."
+        )
+    return f"{_signature(packed, key, call)}.{packed}"
+
+
+def unseal(sealed: str, key: bytes, call: str) -> bytes:
+    signature, _, packed = sealed.partition(".")
+    if not hmac.compare_digest(signature.encode(), _signature(packed, key, call).encode()):
+        raise ToolError(
+            "Stopped: the waiting script was changed, or signed with another TOOLBUS_CODE_KEY. "
+            "Run what is left of it as a new script."
+        )
+    return zlib.decompress(base64.b64decode(packed))
+
+
+def _signature(packed: str, key: bytes, call: str) -> str:
+    return hmac.digest(key, f"{call}.{packed}".encode(), "sha256").hex()

@@ -12,8 +12,8 @@ from pydantic_core import from_json, to_jsonable_python
 from toolbus.tools import ToolError, render_result
 from toolbus.wire.agents import RunLimits
 from toolbus.wire.base import KIB, MIB, JsonObject
-from toolbus.wire.built_in import CALL_TOOL
 from toolbus.wire.text import shorten
+from toolbus.wire.tools import CALL_TOOL
 from toolbus.wire.transcript import CallOutput
 
 MAX_SECONDS = 10.0

@@ -9,7 +9,6 @@ from typing import Any
 
 import httpx2
 
-from toolbus.core.toolset import suggest
 from toolbus.errors import ConfigError
 from toolbus.providers.account import is_http_url
 from toolbus.toolkits.http.documents import read_document, resolve
@@ -19,6 +18,7 @@ from toolbus.toolkits.naming import prefixed
 from toolbus.tools import Context, Tool, Toolkit
 from toolbus.tools.toolkit import Announce
 from toolbus.wire.base import JsonObject
+from toolbus.wire.text import suggest
 
 _EFFECTS = {"GET": "read", "HEAD": "read", "DELETE": "irreversible"}
 _MALFORMED = (AttributeError, LookupError, TypeError, RecursionError)

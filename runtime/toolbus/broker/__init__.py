@@ -1,5 +1,0 @@
-"""Apache Kafka on loopback, for development and tests."""
-
-from toolbus.broker.cluster import LocalKafka
-
-__all__ = ["LocalKafka"]

@@ -1,0 +1,257 @@
+"""Following one run from the command line, to its result and exit code."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from toolbus.app import App
+from toolbus.cli import options
+from toolbus.cli.approvals import ask_and_decide
+from toolbus.cli.display import OPEN, Display, open_display
+from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Level
+from toolbus.cli.output import EXIT_INCOMPLETE, print_json, say
+from toolbus.cli.process import choose_agent, load, require_kafka, run_async
+from toolbus.client import Client, RunHandle
+from toolbus.client.messages import MAX_INPUT_BYTES
+from toolbus.errors import ConfigError
+from toolbus.runs.view import RunView
+from toolbus.runtime import runtime_of
+from toolbus.wire.attachments import Attachment
+from toolbus.wire.events import ApprovalRequested, Event, TurnStarted
+from toolbus.wire.reports import RunResult
+from toolbus.wire.text import printable
+
+Conversation = Annotated[
+    str | None, typer.Option(help="Runs that share a name share their history.", metavar="NAME")
+]
+Key = Annotated[
+    str | None,
+    typer.Option("--id", help="An idempotency key: the same again finds its run.", metavar="KEY"),
+]
+Context = Annotated[
+    str | None, typer.Option(help="An object for tools to read as Context.values.", metavar="JSON")
+]
+Attach = Annotated[
+    list[Path] | None,
+    typer.Option(help="An image, a PDF or a text file to send along. Repeatable.", metavar="FILE"),
+]
+
+
+def demo(
+    text: Annotated[
+        str | None, typer.Argument(metavar="[TEXT]", help="A request of your own.")
+    ] = None,
+    bus: options.Bus = "memory://",
+    namespace: options.Namespace = "toolbus-demo",
+    json: options.Json = False,
+    log_level: options.LogLevel = Level.warning,
+) -> None:
+    """Watch a small shop write a quote, start to finish.
+
+    Uses a real model if ANTHROPIC_API_KEY or OPENAI_API_KEY is set, and built-in rules if not.
+    """
+    from toolbus.dev.demo import clerk, shop
+
+    if shop.model:
+        say(f"Model: {shop.model}")
+    else:
+        say("Model: built-in rules, as neither ANTHROPIC_API_KEY nor OPENAI_API_KEY is set.")
+    text = clerk.EXAMPLE if text is None else text
+    say(f"Request: {text}\n")
+    run(shop.__name__, text, bus=bus, namespace=namespace, json=json, log_level=log_level)
+
+
+def run(
+    app: options.App,
+    text: options.Text,
+    agent: options.Agent = None,
+    mcp: options.Mcp = None,
+    blobs: options.Blobs = None,
+    attach: Attach = None,
+    conversation: Conversation = None,
+    id: Key = None,
+    context: Context = None,
+    bus: options.Bus = "memory://",
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+    log_level: options.LogLevel = Level.warning,
+) -> None:
+    """Do one run with every role in this process.
+
+    A call that needs approval is asked about at the terminal, and denied if there is none.
+    """
+
+    input, attachments, values = _read_text(text), _read_files(attach), _parse_context(context)
+    # What tools print must not get into the result.
+    with redirect_stdout(sys.stderr):
+        loaded = load(app, mcp)
+        name = choose_agent(app, loaded, agent)
+        result = run_async(
+            run_here(
+                loaded,
+                bus,
+                namespace,
+                blobs,
+                lambda client: client.submit(
+                    name,
+                    input,
+                    attachments=attachments,
+                    conversation=conversation,
+                    id=id,
+                    context=values,
+                ),
+            ),
+            log_level,
+        )
+    conclude(result, as_json=json)
+
+
+def submit(
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="A published agent's name.")],
+    text: options.Text,
+    attach: Attach = None,
+    conversation: Conversation = None,
+    id: Key = None,
+    context: Context = None,
+    bus: options.Kafka = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Do one run on a deployment, and wait for it.
+
+    Ctrl-C leaves the run going. A call that needs approval waits for `toolbus approvals`.
+    """
+    require_kafka(bus)
+    input, attachments, values = _read_text(text), _read_files(attach), _parse_context(context)
+    result = run_async(
+        run_there(
+            bus,
+            namespace,
+            lambda client: client.submit(
+                agent,
+                input,
+                attachments=attachments,
+                conversation=conversation,
+                id=id,
+                context=values,
+            ),
+        )
+    )
+    conclude(result, as_json=json)
+
+
+def _read_text(text: str) -> str:
+
+    if text != "-":
+        return text
+    try:
+        return sys.stdin.buffer.read(MAX_INPUT_BYTES + 4).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError("Standard input must be UTF-8 text of at most 4 MiB.") from None
+
+
+def _read_files(paths: list[Path] | None) -> list[Attachment]:
+
+    return [Attachment.from_file(path) for path in paths or ()]
+
+
+def _parse_context(text: str | None) -> dict[str, Any]:
+
+    try:
+        values = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        raise ConfigError("""--context must be a JSON object, such as '{"tenant": "acme"}'.""")
+    return values
+
+
+Begin = Callable[[Client], Awaitable[RunHandle]]
+
+HINT_SECONDS = 10.0
+CANCEL_SECONDS = 3.0
+
+
+async def run_here(
+    app: App, bus: str, namespace: str, blobs: str | None, begin: Begin
+) -> RunResult:
+
+    async with runtime_of(app, bus, namespace, blobs) as client:
+        handle = await begin(client)
+        with open_display() as display:
+            try:
+                async for event in handle.events():
+                    display.show(event)
+                    if isinstance(event, ApprovalRequested):
+                        await ask_and_decide(client, event, display)
+            except asyncio.CancelledError:
+                await _cancel(handle, display)
+                raise
+        return await handle.result()
+
+
+async def _cancel(handle: RunHandle, display: Display) -> None:
+    """Shows how the open calls ended, because a write among them may have happened."""
+    say("\nCancelling the run.")
+    with suppress(TimeoutError):
+        async with asyncio.timeout(CANCEL_SECONDS):
+            await handle.cancel()
+            async for event in handle.events():
+                display.show(event)
+
+
+async def run_there(bus: str, namespace: str, begin: Begin) -> RunResult:
+    async with Client(bus, namespace=namespace) as client:
+        handle = await begin(client)
+        say(f"Submitted run {handle.id}")
+        later = asyncio.get_running_loop().call_later
+        hint = later(HINT_SECONDS, say, "No aggregator has taken up the run yet. Is one running?")
+        try:
+            with open_display() as display:
+                async for event in handle.events():
+                    display.show(event)
+                    hint.cancel()
+                    if not event.seq:
+                        continue
+                    if isinstance(event, ApprovalRequested):
+                        say(f"{event.tool} waits for `toolbus approvals approve {event.call}`")
+                    if text := hint_after(event, display.view):
+                        hint = later(HINT_SECONDS, say, text)
+        except asyncio.CancelledError:
+            say(f"The run goes on. `toolbus runs cancel {handle.id}` stops it.")
+            raise
+        finally:
+            hint.cancel()
+        return await handle.result()
+
+
+def hint_after(event: Event, view: RunView) -> str | None:
+    """What to say if nothing follows this event for a while."""
+    open_calls = [call for call in view.calls.values() if call.status in OPEN]
+    if queued := sorted({call.tool for call in open_calls if call.status == "queued"}):
+        return f"No executor has taken up {', '.join(queued)} yet. See `toolbus tools list`."
+    if open_calls or isinstance(event, TurnStarted):
+        return None
+    earlier = "" if view.turns else ", or for an earlier run of the conversation"
+    return f"Still waiting for a model worker{earlier}."
+
+
+def conclude(result: RunResult, *, as_json: bool) -> None:
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    elif isinstance(result.output, dict):
+        print_json(result.output)
+    elif result.output:
+        print(printable(result.output))
+    if result.status != "completed":
+        say(f"The run {_ENDINGS[result.status]} ({result.reason}): {result.message}")
+        raise typer.Exit(EXIT_INCOMPLETE)
+
+
+_ENDINGS = {"failed": "failed", "stopped": "was stopped", "cancelled": "was cancelled"}

@@ -1,0 +1,138 @@
+"""`toolbus tools`: listing, checking and removing tools."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Annotated
+
+import typer
+
+from toolbus.agent import spec_of, tool_objects
+from toolbus.app import App, distinct_tools
+from toolbus.cli import options
+from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
+from toolbus.cli.output import EXIT_INCOMPLETE, Rows, one_line, print_json, print_rows
+from toolbus.cli.process import existing_namespace, load, run_async
+from toolbus.errors import ConfigError
+from toolbus.namespace import AgentCatalog, ToolCatalog
+from toolbus.namespace.health import health_of, queue_of
+from toolbus.toolkits.code.kit import CodeMode
+from toolbus.toolkits.lint import RULES, Finding, Subject, lint
+from toolbus.tools import Tool
+
+tools = typer.Typer(help="List, check and remove tools.", no_args_is_help=True)
+
+
+@tools.command("list")
+def list_tools(
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Show each tool, its service, and how many calls wait for it."""
+    rows = run_async(tool_rows(bus, namespace))
+    columns = ["name", "service", "effect", "replicas", "queued", "summary"]
+    if_none = "No tools yet. Serve some with `toolbus executor APP`."
+    print_rows(rows, columns, as_json=json, if_none=if_none)
+
+
+@tools.command("lint")
+def lint_tools(
+    app: Annotated[
+        str | None, typer.Argument(metavar="[APP]", help="Without it or --mcp, the catalog.")
+    ] = None,
+    mcp: options.Mcp = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(help="A rule to leave out. Repeatable.", metavar="RULE")
+    ] = None,
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Find what makes tools hard for a model to use, and say how to fix it."""
+    ignored = {rule.lower() for rule in ignore or ()}
+    if unknown := ignored.difference(RULES):
+        raise ConfigError(f"There is no rule {min(unknown)!r}. Choose from: {', '.join(RULES)}.")
+    found = lint_app(load(app, mcp)) if app or mcp else lint_catalog(bus, namespace)
+    findings = [each for each in run_async(found) if each.rule not in ignored]
+    print_findings(findings, as_json=json)
+    if findings:
+        raise typer.Exit(EXIT_INCOMPLETE)
+
+
+@tools.command()
+def remove(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="As `list` shows them.")],
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Take tools out of the catalog, which frees their names.
+
+    Stop their executors first: one that starts announces them again. Their topics stay.
+    """
+    rows = run_async(remove_tools(bus, namespace, names))
+    print_rows(rows, ["tool", "outcome"], as_json=json)
+
+
+async def tool_rows(url: str, namespace: str) -> Rows:
+    async with existing_namespace(url, namespace) as found, ToolCatalog(found.bus) as catalog:
+        health = await health_of(found.bus, map(queue_of, catalog.entries.values()))
+    return [
+        {
+            **tool.definition.model_dump(),
+            **tool.policy.model_dump(),
+            "service": tool.owner,
+            "topic": f"{namespace}.{tool.route.topic}",
+            "summary": one_line(tool.definition.description, 60),
+            **dict(
+                zip(("queued", "replicas"), health.get(queue_of(tool), (None, None)), strict=True)
+            ),
+        }
+        for _, tool in sorted(catalog.entries.items())
+    ]
+
+
+async def remove_tools(url: str, namespace: str, names: Sequence[str]) -> Rows:
+    async with existing_namespace(url, namespace) as found, ToolCatalog(found.bus) as catalog:
+        await catalog.remove(names)
+    return [{"tool": name, "outcome": "removed"} for name in names]
+
+
+async def lint_app(app: App) -> list[Finding]:
+    tools: dict[str, Tool] = {}
+
+    async def note(announced: Sequence[Tool]) -> None:
+        tools.update({tool.name: tool for tool in announced})
+
+    for each in distinct_tools([*app.tools, *tool_objects(app.agents)]):
+        if isinstance(each, Tool):
+            await note([each])
+        elif not isinstance(each, CodeMode):
+            async with each.serve(note):
+                continue
+    if not tools:
+        raise ConfigError("There are no tools to look at. Give the APP that defines them.")
+    subjects = [Subject(each.definition, each.is_gated) for each in tools.values()]
+    return lint(subjects, list(map(spec_of, app.agents)))
+
+
+async def lint_catalog(url: str, namespace: str) -> list[Finding]:
+    async with (
+        existing_namespace(url, namespace) as found,
+        ToolCatalog(found.bus) as tools,
+        AgentCatalog(found.bus) as agents,
+    ):
+        subjects = [Subject(each.definition, each.gated) for each in tools.entries.values()]
+        return lint(subjects, list(agents.entries.values()))
+
+
+def print_findings(findings: Sequence[Finding], *, as_json: bool) -> None:
+    if as_json:
+        print_json({"items": [finding._asdict() for finding in findings]})
+        return
+    ordered = sorted(findings, key=lambda finding: finding.subject)
+    for subject, group in groupby(ordered, key=lambda finding: finding.subject):
+        print(one_line(subject, 140))
+        for finding in group:
+            print(f"  {finding.rule}: {one_line(f'{finding.problem} {finding.fix}', 600)}")
+    print(f"Findings: {len(findings)}." if findings else "No findings.")

@@ -1,1 +1,0 @@
-"""The decisions: pure functions that read no clock, randomness, setting or socket."""

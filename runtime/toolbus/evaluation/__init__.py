@@ -1,1 +1,0 @@
-"""Running cases with expected calls, to see whether a model picks the right tools."""

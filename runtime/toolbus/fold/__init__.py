@@ -1,0 +1,1 @@
+"""The aggregator's logic, as a pure function."""

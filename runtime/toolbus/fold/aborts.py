@@ -1,0 +1,77 @@
+"""Ending one conversation's runs when something outside them has gone wrong."""
+
+from contextlib import suppress
+
+from toolbus.fold import runs
+from toolbus.fold.commands import Command, DeleteBlobs, FoldFailed
+from toolbus.fold.draft import Draft, Place
+from toolbus.fold.size import size_of
+from toolbus.fold.state import Conversation, RunEnd, encode_snapshot
+from toolbus.wire.ids import run_of
+from toolbus.wire.inbox import Abort, InboxRecord, Message
+from toolbus.wire.text import shorten
+
+DATA_LOSS = RunEnd(
+    "failed",
+    "data_loss",
+    "The bus lost data while this run was open, so nobody knows how far it got. It may have made "
+    "calls that are not listed here. Check what it was asked to do before you submit it again.",
+)
+
+
+def on_abort(draft: Draft, abort: Abort) -> None:
+    state, cause = draft.conversation, shorten(abort.cause, 500).rstrip(".")
+    if abort.snapshot_bytes is None:
+        problem = (
+            f"The bus refused a record about the run: {cause}. `toolbus doctor` checks topics."
+        )
+        runs.end_runs(draft, RunEnd("failed", "undeliverable", problem), only=run_of(abort.id))
+    elif size_of(state) >= abort.snapshot_bytes:
+        problem = (
+            f"The conversation could not be stored: {cause}. Start a new one, and check the "
+            "topics' max.message.bytes with `toolbus doctor`."
+        )
+        runs.end_runs(draft, RunEnd("stopped", "conversation_too_large", problem))
+        if len(encode_snapshot(state)) >= abort.snapshot_bytes:
+            state.transcript, state.prefix, state.closed = (), None, problem
+
+
+def after_fault(
+    state: Conversation, record: InboxRecord, place: Place, error: Exception
+) -> tuple[Conversation | None, list[Command]]:
+    """The fold raised on the record. Left alone, the runs would wait for it for ever."""
+    problem = (
+        f"toolbus failed on a record of this conversation ({type(error).__name__}). The "
+        "aggregator's log has the traceback, and the record is in `dead-letters`."
+    )
+    end = RunEnd("failed", "internal_error", problem)
+    commands: list[Command] = [FoldFailed(error)]
+    if isinstance(record, Message):
+        with suppress(Exception):
+            # The conversation has taken nothing from a message yet, so only that run need fail.
+            draft = Draft(state, place)
+            runs.report_end(draft, runs.announce(draft, record), end)
+            return state, commands + draft.commands
+    with suppress(Exception):
+        draft = Draft(state, place)
+        runs.end_runs(draft, end)
+        draft.conversation.snapshot_bytes = len(encode_snapshot(draft.conversation))
+        return draft.conversation, commands + draft.commands
+    # The state itself is at fault. All that can be done is to say so, and to drop it.
+    draft = Draft(state, place)
+    for run in filter(None, (state.run, *state.queue)):
+        with suppress(Exception):
+            runs.report_end(draft, run.copy(), end)
+    return None, [*commands, *draft.commands, DeleteBlobs(state.folder)]
+
+
+def after_loss(state: Conversation, place: Place) -> tuple[Conversation, list[Command]]:
+    """The state may be older than what really happened, so any open write may have run."""
+    draft = Draft(state, place)
+    if state.run:
+        for call in draft.open_calls():
+            call.in_doubt = bool(call.plan.policy and call.plan.policy.effect != "read")
+    runs.end_runs(draft, DATA_LOSS)
+    # A run that had failed may have been retried already.
+    draft.conversation.resumable, draft.conversation.snapshot_bytes = None, 0
+    return draft.conversation, draft.commands

@@ -1,0 +1,107 @@
+"""The working copy that one step of the fold changes, which keeps the step itself pure."""
+
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+from toolbus.fold.commands import Command, SendSignal
+from toolbus.fold.state import CallState, Conversation, Run, TurnState, Work
+from toolbus.wire.base import DAY
+from toolbus.wire.events import AddedEvent, Event
+from toolbus.wire.ids import nesting_of
+from toolbus.wire.inbox import Claim, Lease
+from toolbus.wire.signing import nonce_hash
+from toolbus.wire.transcript import Entry, Usage
+from toolbus.wire.work import Signal
+
+# Users write "for ever" as a huge number, and sums of those would overflow.
+LONGEST_WAIT = 1000 * 365 * DAY
+
+
+class Place(NamedTuple):
+    """Where and when a record was appended to `inbox`."""
+
+    partition: int
+    position: int
+    at: float
+    legacy: bool = False
+    """An aggregator of format version 1 may have folded the record already, and acted on it.
+    Folding it again must then give the same ids and grants, so some newer rules do not apply."""
+
+
+class Draft:
+    """Calls and queued runs are shared with the old state: copy one before changing it."""
+
+    __slots__ = ("commands", "conversation", "is_full", "now", "place", "refused")
+
+    def __init__(self, state: Conversation, place: Place, *, is_full: bool = False) -> None:
+        self.conversation = state.copy()
+        if state.run:
+            self.conversation.run = run = state.run.copy()
+            run.model, run.calls = run.model and run.model.copy(), run.calls.copy()
+        self.place, self.now = place, place.at
+        self.is_full = is_full
+        """The record does not fit into the conversation, so what it carries must be left out."""
+        self.refused = False
+        """The record was turned down, and the old state stays as it is."""
+        self.commands: list[Command] = []
+
+    def after(self, seconds: float) -> float:
+        return self.now + min(seconds, LONGEST_WAIT)
+
+    @property
+    def run(self) -> Run:
+        assert self.conversation.run is not None
+        return self.conversation.run
+
+    def open_work(self, id: str) -> CallState | TurnState | None:
+        """The open turn or call of that id, ready to be changed."""
+        run = self.conversation.run
+        if run is None:
+            return None
+        if run.model and run.model.id == id:
+            return run.model
+        call = run.calls.get(id)
+        if call is None or call.output:
+            return None
+        run.calls[id] = call = call.copy()
+        return call
+
+    def open_calls(self) -> list[CallState]:
+        """Children come before their parents."""
+        calls = map(self.open_work, sorted(self.run.calls, key=lambda id: -nesting_of(id)))
+        return [call for call in calls if isinstance(call, CallState)]
+
+    def spend(self, usage: Usage) -> None:
+        run = self.run
+        run.usage += usage
+        if run.upward:
+            run.upward = replace(run.upward, unreported=run.upward.unreported + usage)
+
+    def append(self, entry: Entry) -> None:
+        self.conversation.transcript += (entry,)
+
+    def emit(self, kind: type[Event], of: Run | None = None, /, **fields: Any) -> None:
+        run = of or self.run
+        if issubclass(kind, AddedEvent):
+            run.added_events += 1
+            fields |= {"seq": 0, "after": run.seq, "number": run.added_events}
+        else:
+            fields["seq"] = run.seq = run.seq + 1
+        self.commands.append(kind(run=run.id, stamp=run.stamp, at=self.now, **fields))
+
+    def notify(self, kind: type[Event], run: str, /, **fields: Any) -> None:
+        self.commands.append(kind(run=run, seq=0, at=self.now, **fields))
+
+    def answer(
+        self, asker: Claim | Lease, verdict: Literal["granted", "refused", "parked", "stop"]
+    ) -> None:
+        inquiry = True if isinstance(asker, Claim) and asker.inquiry else None
+        signal = Signal(
+            id=asker.id, nonce=nonce_hash(asker.nonce), verdict=verdict, inquiry=inquiry
+        )
+        self.commands.append(SendSignal(asker.worker, signal))
+
+    def stop_holder(self, work: Work) -> None:
+        if work.worker and work.nonce:
+            signal = Signal(id=work.id, nonce=nonce_hash(work.nonce), verdict="stop")
+            self.commands.append(SendSignal(work.worker, signal))

@@ -1,0 +1,305 @@
+"""How runs join a conversation, one at a time, and how they end."""
+
+from toolbus.fold import sub_agents, texts
+from toolbus.fold.commands import Bundled, DeleteBlobs
+from toolbus.fold.draft import Draft
+from toolbus.fold.results import close_as_failed
+from toolbus.fold.size import MAX_CONVERSATION_BYTES
+from toolbus.fold.state import Conversation, ParentLink, Run, RunEnd
+from toolbus.fold.trimming import trim_rejected
+from toolbus.wire import inbox
+from toolbus.wire.base import HOUR, MIB, JsonObject, tenant_of
+from toolbus.wire.events import ConversationDeleted, RunFinished, RunRepeated, RunSubmitted
+from toolbus.wire.ids import stamp_from
+from toolbus.wire.inbox import Cancel, Delete, Message
+from toolbus.wire.reports import FinalStatus, RunResult
+from toolbus.wire.transcript import Bundle, Reply, UserMessage
+
+MAX_QUEUED_RUNS = 100
+REMEMBERED_RUNS = 1000
+REMEMBERED_STAMPS = 128
+# Far longer than a sender goes on repeating a record.
+KEEP_DELETED = HOUR
+# How long a run that is over waits to hear what its cancelled sub-agents have used.
+USAGE_WAIT = 5.0
+
+TOO_LARGE = (
+    f"The conversation has reached its limit of {MAX_CONVERSATION_BYTES // MIB} MiB. "
+    "Start a new one, and have tools return less."
+)
+_CANCELLED = RunEnd("cancelled", "cancelled", "The run was cancelled.")
+_DELETED = RunEnd("cancelled", "deleted", "The conversation was deleted.")
+
+
+def new_conversation(key: str, tenant: str | None, now: float) -> Conversation:
+    return Conversation(key=key, folder=f"{key}-{int(now * 1000)}", tenant=tenant)
+
+
+def on_message(draft: Draft, message: Message) -> None:
+    state, tenant = draft.conversation, tenant_of(message.context)
+    known = [run.id for run in (state.run, *state.queue) if run]
+    is_taken = message.derived and tenant != state.tenant
+    if (message.id in known or message.id in state.finished) and not is_taken:
+        draft.notify(RunRepeated, message.id, stamp=message.stamp or 0)
+        draft.refused = True
+        return
+    if is_repeated_by_bus(state, message):
+        draft.refused = True
+        return
+    if is_taken:
+        # Nobody comes upon a derived name by chance, so the other tenant took it on purpose.
+        _erase(draft)
+    if is_taken or state.deleted:
+        stamps = state.stamps
+        state = draft.conversation = new_conversation(state.key, tenant, draft.now)
+        state.stamps = stamps
+    run = announce(draft, message)
+    if refusal := _refusal(draft, message):
+        report_end(draft, run, refusal)
+        draft.refused = not is_taken
+        return
+    state.queue += (run,)
+    _remember_stamp(state, message)
+
+
+def _mark(record: Message | Delete) -> str:
+    return f"{record.id[-12:]}-{record.stamp}"
+
+
+def is_repeated_by_bus(state: Conversation, record: Message | Delete) -> bool:
+    return _mark(record) in state.stamps
+
+
+def _remember_stamp(state: Conversation, record: Message | Delete) -> None:
+    # A sender that draws no stamp leaves no way to tell the bus's repeat from a second request.
+    if record.stamp:
+        state.stamps = (*state.stamps, _mark(record))[-REMEMBERED_STAMPS:]
+
+
+def announce(draft: Draft, message: Message) -> Run:
+    stamp = 0 if draft.place.legacy else message.stamp or stamp_from(draft.place.position)
+    upward = ParentLink() if message.parent else None
+    run = Run(message=message, stamp=stamp, submitted_at=draft.now, upward=upward)
+    draft.emit(
+        RunSubmitted,
+        run,
+        conversation=message.conversation,
+        agent=message.agent.name,
+        input=message.input,
+        context=message.context,
+        parent=message.parent,
+    )
+    return run
+
+
+def _refusal(draft: Draft, message: Message) -> RunEnd | None:
+    state = draft.conversation
+    if tenant_of(message.context) != state.tenant:
+        problem = (
+            "The conversation was begun under another tenant. Give the context's `tenant` that it "
+            "began with, or use another conversation."
+        )
+        return RunEnd("failed", "wrong_tenant", problem)
+    if len(state.queue) >= MAX_QUEUED_RUNS:
+        problem = (
+            f"{MAX_QUEUED_RUNS} runs are already waiting in this conversation. "
+            "Submit again when they are done."
+        )
+        return RunEnd("failed", "queue_full", problem)
+    if state.closed or draft.is_full:
+        return RunEnd("stopped", "conversation_too_large", state.closed or TOO_LARGE)
+    # Version 1 let such a retry queue, and turned it down only when its turn came.
+    return None if draft.place.legacy else _not_resumable(state, message)
+
+
+def _not_resumable(state: Conversation, message: Message) -> RunEnd | None:
+    if not message.resumes or message.resumes == state.resumable:
+        return None
+    problem = (
+        f"Run {message.resumes} cannot be resumed: its conversation has gone on, has expired or "
+        "has lost data. Submit a new message instead."
+    )
+    return RunEnd("failed", "not_resumable", problem)
+
+
+def start_next(draft: Draft) -> None:
+    state = draft.conversation
+    run, state.queue = state.queue[0].copy(), state.queue[1:]
+    message, run.calls = run.message, {}
+    if refusal := _not_resumable(state, message):
+        _conclude(draft, run, refusal)
+        return
+    state.run, state.resumable = run, None
+    run.deadline = draft.after(message.agent.limits.duration)
+    if state.prefix and (message.repin or state.prefix.agent != message.agent.name):
+        state.prefix = None
+    if not message.resumes:
+        # Only now, so that a retry with a better model still finds the input whole.
+        if state.rejection:
+            trim_rejected(draft, state.rejection, UserMessage)
+        draft.append(UserMessage(text=message.input, attachments=message.attachments))
+        # The input now lives in the transcript, and is not held twice.
+        run.message = message.model_copy(update={"input": "", "attachments": ()})
+    elif _ends_with_invalid_answer(state):
+        # Providers refuse a history that ends with the assistant, or take it for a prefill.
+        draft.append(UserMessage(text=texts.ANSWER_AGAIN, correction=True))
+    state.rejection = None
+
+
+def _ends_with_invalid_answer(state: Conversation) -> bool:
+    match state.transcript[-2:]:
+        case (UserMessage(correction=True), Reply()):
+            return True
+    return False
+
+
+def on_cancel(draft: Draft, cancel: Cancel) -> None:
+    state = draft.conversation
+    run = next((run for run in (state.run, *state.queue) if run and run.id == cancel.id), None)
+    if run is None or (run.stamp and cancel.stamp not in (None, run.stamp)):
+        return
+    if run is state.run:
+        _finish(draft, _CANCELLED)
+    else:
+        end_runs(draft, _CANCELLED, only=cancel.id)
+
+
+def end_runs(draft: Draft, end: RunEnd, only: str | None = None) -> None:
+    """End the conversation's runs, or only one of them, without waiting for anything."""
+    state = draft.conversation
+    for run in state.queue:
+        if only in (None, run.id):
+            state.queue = tuple(other for other in state.queue if other is not run)
+            _conclude(draft, run.copy(), end)
+    if state.run and only in (None, state.run.id):
+        _finish(draft, end)
+        if state.run:
+            stop_waiting(draft)
+
+
+def delete(draft: Draft, record: Delete) -> Conversation | None:
+    """Returns what is left of the conversation."""
+    state = draft.conversation
+    _erase(draft)
+    draft.notify(ConversationDeleted, state.key, existed=bool(state.finished))
+    _remember_stamp(state, record)
+    if not state.stamps:
+        return None
+    left = new_conversation(state.key, None, 0)
+    left.stamps, left.deleted, left.expires_at = state.stamps, True, draft.after(KEEP_DELETED)
+    return left
+
+
+def _erase(draft: Draft) -> None:
+    state = draft.conversation
+    end_runs(draft, _DELETED)
+    draft.commands += [Delete(id=child) for child in state.children]
+    draft.commands.append(DeleteBlobs(state.folder))
+
+
+def bundle(draft: Draft) -> None:
+    """Move the turn's results into the transcript, together and in call order."""
+    run = draft.run
+    results = (call.output for call in run.calls.values() if not call.parent)
+    draft.append(whole := Bundle(results=tuple(filter(None, results))))
+    began = next(iter(run.calls.values())).requested_at
+    draft.commands.append(Bundled(len(whole.results), draft.now - began))
+    run.reports += tuple(call.report for call in run.calls.values() if call.report)
+    run.calls, run.model = {}, None
+
+
+def finish(
+    draft: Draft,
+    status: FinalStatus,
+    reason: str | None = None,
+    message: str | None = None,
+    output: str | JsonObject | None = None,
+) -> None:
+    _finish(draft, RunEnd(status, reason, message, output))
+
+
+def _finish(draft: Draft, end: RunEnd) -> None:
+    """End the run. Every open call gets a result first, so that the conversation can go on."""
+    run = draft.run
+    if run.end:
+        return
+    awaited = []
+    if turn := run.model:
+        draft.stop_holder(turn)
+        # The reply may be on its way already, and the calling agent pays for it.
+        if run.upward and turn.phase == "running" and not turn.replied:
+            awaited.append((turn.id, 0))
+    for call in draft.open_calls():
+        draft.stop_holder(call)
+        aftermath = ""
+        if call.delegation:
+            sub_agents.cancel(draft, call)
+            awaited.append((call.id, call.delegation.reports))
+            aftermath = texts.AGENT_MAY_HAVE_ACTED
+        close_as_failed(
+            draft, call, "run_ended", texts.run_ended(end.reason or end.status), aftermath
+        )
+    if run.calls:
+        bundle(draft)
+    run.end, run.model = end, None
+    if awaited and not draft.place.legacy:
+        run.awaited, run.deadline, run.parked_since = tuple(awaited), draft.after(USAGE_WAIT), None
+        run.epoch += 1
+    else:
+        stop_waiting(draft)
+
+
+def on_last_usage(draft: Draft, record: inbox.ChildReport | inbox.WorkerReport) -> None:
+    """For a run that is over, and waits for what its cancelled work has used."""
+    run = draft.run
+    awaited = dict(run.awaited)
+    match record:
+        case inbox.ChildReport() if record.number > awaited[record.id]:
+            sub_agents.add_usage(draft, record)
+            awaited[record.id] = record.number
+            if record.ending:
+                del awaited[record.id]
+        case inbox.Turn():
+            draft.spend(record.usage)
+            del awaited[record.id]
+        case inbox.Release() | inbox.TurnFailed():
+            del awaited[record.id]
+    run.awaited = tuple(awaited.items())
+    if not awaited:
+        stop_waiting(draft)
+
+
+def stop_waiting(draft: Draft) -> None:
+    run, state = draft.run, draft.conversation
+    assert run.end is not None
+    state.run = None
+    state.resumable = run.id if run.end.status == "failed" else None
+    _conclude(draft, run, run.end)
+
+
+def _conclude(draft: Draft, run: Run, end: RunEnd) -> None:
+    state = draft.conversation
+    report_end(draft, run, end)
+    state.finished = (*state.finished, run.id)[-REMEMBERED_RUNS:]
+    state.expires_at = draft.after(run.message.agent.limits.conversation_idle)
+
+
+def report_end(draft: Draft, run: Run, end: RunEnd) -> None:
+    """Tell the run's readers and its calling agent. The conversation does not change."""
+    result = RunResult(
+        id=run.id,
+        conversation=run.message.conversation,
+        agent=run.message.agent.name,
+        status=end.status,
+        reason=end.reason,
+        message=end.message,
+        output=end.output,
+        usage=run.usage,
+        turns=run.turn,
+        submitted_at=run.submitted_at,
+        finished_at=draft.now,
+        calls=list(run.reports),
+    )
+    draft.emit(RunFinished, run, result=result)
+    if run.upward:
+        sub_agents.report_up(draft, run, result)

@@ -1,0 +1,225 @@
+"""The aggregator's whole mind: `step(state, record) -> (state, commands)`."""
+
+from toolbus.fold import aborts, calls, results, runs, size, steps, sub_agents, texts, turns
+from toolbus.fold.commands import Command, DeleteBlobs
+from toolbus.fold.draft import Draft, Place
+from toolbus.fold.results import close_as_failed
+from toolbus.fold.state import CallState, Conversation, TurnState
+from toolbus.fold.timers import Timer, is_due
+from toolbus.wire import inbox
+from toolbus.wire.base import tenant_of
+from toolbus.wire.ids import conversation_key
+
+# These are turned down when they do not fit, and the run goes on without them.
+_OPTIONAL = (inbox.Message, inbox.StepReport, inbox.Screened)
+
+
+def step(
+    state: Conversation | None, record: inbox.InboxRecord, place: Place
+) -> tuple[Conversation | None, list[Command]]:
+    """Fold one record. It never raises, so that no conversation can stop the others.
+
+    No state, before or after, means that the conversation does not exist or has expired.
+    """
+    before = state or _new_conversation(record, place.at)
+    try:
+        after, commands = _step(before, record, place)
+    except Exception as error:
+        after, commands = aborts.after_fault(before, record, place, error)
+    is_begun = isinstance(record, inbox.Message | inbox.Delete) and after is not before
+    return after if state or is_begun else None, commands
+
+
+def _new_conversation(record: inbox.InboxRecord, at: float) -> Conversation:
+    tenant = tenant_of(record.context) if isinstance(record, inbox.Message) else None
+    return runs.new_conversation(conversation_key(record.id), tenant, at)
+
+
+def _step(
+    state: Conversation, record: inbox.InboxRecord, place: Place
+) -> tuple[Conversation | None, list[Command]]:
+    if isinstance(record, inbox.TimerFired):
+        # Version 1 believed a timer whenever it came.
+        if not is_due(state, Timer(record.id, record.epoch), None if place.legacy else place.at):
+            return state, []
+        if state.run is None:
+            return None, [DeleteBlobs(state.folder)]
+    if isinstance(record, inbox.Delete):
+        if runs.is_repeated_by_bus(state, record):
+            return state, []
+        draft = Draft(state, place)
+        return runs.delete(draft, record), draft.commands
+    draft = _fold_within_limit(state, record, place)
+    return state if draft.refused else draft.conversation, draft.commands
+
+
+def _fold_within_limit(state: Conversation, record: inbox.InboxRecord, place: Place) -> Draft:
+    """Fold the record whole, or else without what it carries, or else stop the run."""
+    size_before = size.size_of(state)
+
+    def complete(draft: Draft) -> tuple[int, int]:
+        _advance(draft)
+        growth = 0 if draft.refused else size.growth(state, draft.conversation)
+        draft.conversation.snapshot_bytes = size_before + growth
+        return growth, size_before + growth - size.MAX_CONVERSATION_BYTES
+
+    draft = Draft(state, place)
+    _apply(draft, record)
+    growth, excess = complete(draft)
+    # Version 1 counted less. What it let in is ended by an abort, if it cannot be stored.
+    if growth <= 0 or excess <= 0 or place.legacy:
+        return draft
+
+    draft = Draft(state, place, is_full=True)
+    if state.run and not isinstance(record, _OPTIONAL):
+        draft.run.overflowed = True
+    _apply(draft, record)
+    growth, excess = complete(draft)
+    if growth <= 0 or (growth <= size.MAX_GROWTH_WHEN_FULL and excess <= size.MARGIN_BYTES):
+        return draft
+
+    draft = Draft(state, place, is_full=True)
+    if isinstance(record, inbox.Turn):
+        draft.spend(record.usage)
+        draft.run.model = None
+    else:
+        _apply(draft, record)
+    if draft.conversation.run:
+        runs.finish(draft, "stopped", "conversation_too_large", runs.TOO_LARGE)
+    complete(draft)
+    return draft
+
+
+def _apply(draft: Draft, record: inbox.InboxRecord) -> None:
+    work = draft.open_work(record.id)
+    match record:
+        case inbox.Message():
+            runs.on_message(draft, record)
+        case inbox.Cancel():
+            runs.on_cancel(draft, record)
+        case inbox.Abort():
+            aborts.on_abort(draft, record)
+        case inbox.TimerFired():
+            _on_timer(draft, work)
+        case inbox.Claim() if work and work.held_by(record.nonce):
+            work.renew()
+            draft.answer(record, "granted")
+        case _ if isinstance(work, CallState):
+            _on_call_record(draft, work, record)
+        case _ if isinstance(work, TurnState):
+            _on_model_record(draft, work, record)
+        case _:
+            _on_record_of_closed_work(draft, record)
+
+
+def _on_record_of_closed_work(draft: Draft, record: inbox.InboxRecord) -> None:
+    run = draft.conversation.run
+    match record:
+        case inbox.Claim():
+            draft.answer(record, "refused")
+        case inbox.Lease():
+            draft.answer(record, "stop")
+        case inbox.Result():
+            results.on_late_result(draft, record)
+        case inbox.ChildReport() | inbox.WorkerReport() if run and record.id in dict(run.awaited):
+            runs.on_last_usage(draft, record)
+
+
+def _frees(work: CallState | TurnState, release: inbox.Release) -> bool:
+    return work.held_by(release.nonce) or work.awaits(release.attempt)
+
+
+def _on_call_record(draft: Draft, call: CallState, record: inbox.InboxRecord) -> None:
+    match record:
+        case inbox.Result():
+            calls.on_result(draft, call, record)
+        case inbox.Claim() if record.inquiry:
+            calls.on_inquiry(draft, call, record)
+        case inbox.Claim():
+            calls.on_claim(draft, call, record)
+        case inbox.Lease():
+            calls.on_lease(draft, call, record)
+        case inbox.Decision():
+            calls.on_decision(draft, call, record)
+        case inbox.Release() if _frees(call, record):
+            call.starts -= call.held_by(record.nonce)
+            calls.send_again(draft, call)
+        case inbox.Undeliverable() if calls.is_unstarted(call, record.attempt):
+            cause = texts.undeliverable(record.cause)
+            close_as_failed(draft, call, "undeliverable", cause, texts.TRY_LATER)
+        case _:
+            _on_record_of_children(draft, call, record)
+
+
+def _on_record_of_children(draft: Draft, call: CallState, record: inbox.InboxRecord) -> None:
+    match record:
+        case inbox.StepReport():
+            steps.on_step(draft, call, record)
+        case inbox.Screened():
+            steps.on_screened(draft, call, record)
+        case inbox.ChildReport():
+            sub_agents.on_report(draft, call, record)
+            turns.stop_if_spent(draft)
+
+
+def _on_model_record(draft: Draft, work: TurnState, record: inbox.InboxRecord) -> None:
+    match record:
+        case inbox.Claim():
+            turns.on_claim(draft, work, record)
+        case inbox.Turn():
+            turns.on_turn(draft, work, record)
+        case inbox.Published():
+            turns.on_published(draft, work, record.nonce)
+        case inbox.TurnFailed():
+            turns.on_failure(draft, work, record)
+        case inbox.Lease():
+            turns.on_lease(draft, work, record)
+        case inbox.Release() if _frees(work, record):
+            turns.on_release(draft, work)
+        case inbox.Undeliverable() if work.awaits(record.attempt):
+            problem = f"The model request could not be sent: {record.cause[:500]}"
+            runs.finish(draft, "failed", "undeliverable", problem)
+
+
+def _on_timer(draft: Draft, work: CallState | TurnState | None) -> None:
+    match work:
+        case None if draft.run.end:
+            runs.stop_waiting(draft)
+        case None:
+            duration = draft.run.message.agent.limits.duration
+            turns.stop_at_limit(draft, "duration_limit", "duration", duration)
+        case _ if work.phase == "running" and not work.silent:
+            work.renew()
+            work.silent = True
+        case TurnState(phase="running"):
+            turns.on_lapse(draft, work)
+        case TurnState():
+            turns.send(draft, work)
+        case CallState(phase="running"):
+            calls.on_lapse(draft, work)
+        case CallState(phase="backoff"):
+            calls.send_again(draft, work)
+        case CallState(phase="parked"):
+            calls.on_approval_expired(draft, work)
+        case CallState():
+            calls.on_queue_timeout(draft, work)
+
+
+def _advance(draft: Draft) -> None:
+    """Do whatever no longer waits for anything."""
+    state = draft.conversation
+    while state.run or state.queue:
+        run = state.run
+        if run is None:
+            runs.start_next(draft)
+            continue
+        calls.keep_run_clock(draft)
+        if run.stepped:
+            steps.resume_parents(draft)
+        if run.calls and all(call.output for call in run.calls.values()):
+            runs.bundle(draft)
+        if run.calls or run.model or run.end:
+            if run.upward:
+                sub_agents.report_up(draft, run)
+            return
+        turns.begin(draft)

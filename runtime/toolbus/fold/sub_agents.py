@@ -1,0 +1,144 @@
+"""A call to another agent. Budget and cancels flow down to its run; usage and approvals flow up."""
+
+import json
+from dataclasses import replace
+
+from toolbus.fold import texts
+from toolbus.fold.draft import Draft
+from toolbus.fold.results import close, close_as_failed
+from toolbus.fold.state import CallState, ChildLink, ParentLink, Run
+from toolbus.wire.agents import RunLimits
+from toolbus.wire.base import HOUR
+from toolbus.wire.events import ApprovalClosed, ApprovalRequested, CallDelegated, CallUsage
+from toolbus.wire.ids import conversation_key, run_id
+from toolbus.wire.inbox import Cancel, ChildReport, Ending, Message
+from toolbus.wire.reports import Approval, RunResult
+from toolbus.wire.text import shorten
+
+MAX_DEPTH = 3
+MAX_ANSWER_CHARS = 200_000
+REMEMBERED_CHILDREN = 1000
+# Nothing continues such a conversation. It is kept only to know a repeat of its message.
+CHILD_IDLE = 24 * HOUR
+
+
+def start(draft: Draft, call: CallState) -> None:
+    run, state, agent = draft.run, draft.conversation, call.plan.agent
+    assert agent is not None
+    if run.message.depth >= MAX_DEPTH:
+        problem = f"Not run: agents may call each other only {MAX_DEPTH} deep. Do it yourself."
+        close_as_failed(draft, call, "not_allowed", problem)
+        return
+    task = call.arguments.get("input")
+    if not isinstance(task, str):
+        close_as_failed(
+            draft, call, "invalid_arguments", "Not run: give the task as text, in `input`."
+        )
+        return
+    # Without a stamp, the call's id comes again if its conversation's name is used again.
+    conversation = call.id if run.stamp else f"{call.id}@{state.folder.rpartition('-')[2]}"
+    child = run_id(conversation, "")
+    call.delegation, call.starts, call.queued_at = ChildLink(run=child), 1, draft.now
+    call.enter("waiting")
+    state.children = (*state.children, conversation_key(child))[-REMEMBERED_CHILDREN:]
+    draft.emit(CallDelegated, call=call.id, child_run=child)
+    draft.commands.append(
+        Message(
+            id=child,
+            conversation=conversation,
+            agent=agent.model_copy(update={"limits": _within_budget(agent.limits, run)}),
+            input=task,
+            context=run.message.context,
+            parent=call.id,
+            depth=run.message.depth + 1,
+            stamp=run.stamp or None,
+            derived=True,
+        )
+    )
+
+
+def _within_budget(own: RunLimits, parent: Run) -> RunLimits:
+    above, used = parent.message.agent.limits, parent.usage
+    changes: dict[str, float] = {"conversation_idle": CHILD_IDLE}
+    if above.tokens:
+        left = max(above.tokens - used.input_tokens - used.output_tokens, 1)
+        changes["tokens"] = min(own.tokens or left, left)
+    if above.cost:
+        dollars = max(above.cost - (used.cost or 0), 1e-9)
+        changes["cost"] = min(own.cost or dollars, dollars)
+    return own.model_copy(update=changes)
+
+
+def on_report(draft: Draft, call: CallState, report: ChildReport) -> None:
+    known = call.delegation
+    if known is None or report.number <= known.reports:
+        return
+    add_usage(draft, report)
+    call.delegation = replace(known, reports=report.number)
+    _pass_on_approvals(draft, call, report.waiting)
+    if ending := report.ending:
+        call.duration = draft.now - call.queued_at
+        if ending.reason:
+            close_as_failed(draft, call, "agent_failed", ending.text)
+        else:
+            close(draft, call, "ok", ending.text)
+
+
+def add_usage(draft: Draft, report: ChildReport) -> None:
+    if report.spent.input_tokens or report.spent.output_tokens:
+        draft.spend(report.spent)
+        draft.emit(CallUsage, call=report.id, usage=report.spent)
+
+
+def _pass_on_approvals(draft: Draft, call: CallState, waiting: tuple[Approval, ...]) -> None:
+    assert call.delegation is not None
+    before = {approval.call for approval in call.delegation.waiting}
+    for approval in waiting:
+        if approval.call not in before:
+            draft.emit(ApprovalRequested, **dict(approval))
+    for id in sorted(before - {approval.call for approval in waiting}):
+        draft.emit(ApprovalClosed, call=id)
+    call.delegation = replace(call.delegation, waiting=waiting)
+
+
+def cancel(draft: Draft, call: CallState) -> None:
+    if call.delegation:
+        _pass_on_approvals(draft, call, ())
+        draft.commands.append(Cancel(id=call.delegation.run))
+
+
+def report_up(draft: Draft, run: Run, result: RunResult | None = None) -> None:
+    """Tell the calling agent's run whatever is new."""
+    told, waiting = run.upward, _waiting(run)
+    assert told is not None and run.message.parent is not None
+    ids = tuple(approval.call for approval in waiting)
+    if result or ids != told.waiting or told.unreported != ParentLink().unreported:
+        run.upward = ParentLink(reports=told.reports + 1, waiting=ids)
+        draft.commands.append(
+            ChildReport(
+                id=run.message.parent,
+                number=told.reports + 1,
+                spent=told.unreported,
+                waiting=waiting,
+                ending=result and _ending(result),
+            )
+        )
+
+
+def _waiting(run: Run) -> tuple[Approval, ...]:
+    waiting: list[Approval] = []
+    for call in run.calls.values():
+        if call.phase == "parked":
+            waiting.append(call.approval)
+        elif call.delegation:
+            waiting += call.delegation.waiting
+    return tuple(waiting)
+
+
+def _ending(result: RunResult) -> Ending:
+    if result.status != "completed":
+        problem = f"The agent did not finish ({result.reason}): {result.message}"
+        return Ending(reason=result.reason, text=problem + texts.already_done(result.calls))
+    output = result.output
+    text = json.dumps(output, ensure_ascii=False) if isinstance(output, dict) else output
+    return Ending(text=shorten(text, MAX_ANSWER_CHARS) if text else texts.EMPTY_RESULT)

@@ -1,0 +1,61 @@
+"""The one form of every error."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from toolbus.errors import BusUnavailable, ConfigError, NotFound
+
+
+class Detail(BaseModel):
+    code: str
+    message: str
+    """The cause and the next step."""
+
+
+class ErrorBody(BaseModel):
+    error: Detail
+
+
+class HttpError(Exception):
+    def __init__(
+        self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.headers = status, code, headers
+
+    def response(self) -> Response:
+        body = json.dumps({"error": {"code": self.code, "message": str(self)}})
+        return Response(body, self.status, self.headers, "application/json")
+
+
+def unavailable(message: str) -> HttpError:
+    return HttpError(503, "unavailable", message, {"Retry-After": "2"})
+
+
+def as_http_error(error: Exception) -> HttpError:
+    match error:
+        case HttpError():
+            return error
+        case NotFound():
+            return HttpError(404, "not_found", str(error))
+        case ConfigError():
+            return HttpError(422, "invalid_request", str(error))
+        case BusUnavailable():
+            return unavailable(str(error))
+        case RequestValidationError():
+            listed = (
+                f"{'.'.join(map(str, e['loc']))}: {e['msg']}"[:300] for e in error.errors()[:5]
+            )
+            message = f"{'; '.join(listed)}. Send JSON, as /openapi.json describes it."
+            return HttpError(422, "invalid_request", message)
+        case HTTPException():
+            code = HTTPStatus(error.status_code).name.lower()
+            message = f"{error.detail}. See /openapi.json for the routes and their bodies."
+            return HttpError(error.status_code, code, message, error.headers)
+    return HttpError(500, "internal", "The gateway failed. Its log has the traceback.")

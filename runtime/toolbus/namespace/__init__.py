@@ -1,0 +1,13 @@
+"""What a namespace holds: its topics, its tools and its agents."""
+
+from toolbus.namespace.catalogs import AgentCatalog, ToolCatalog, publish_agents
+from toolbus.namespace.namespace import Namespace, create_namespace, find_namespace
+
+__all__ = [
+    "AgentCatalog",
+    "Namespace",
+    "ToolCatalog",
+    "create_namespace",
+    "find_namespace",
+    "publish_agents",
+]

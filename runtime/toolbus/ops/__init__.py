@@ -1,0 +1,1 @@
+"""What an operator runs against a namespace: `doctor`, and the plan of topics and ACLs."""

@@ -1,0 +1,173 @@
+"""What `doctor` looks at."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import Literal, NamedTuple
+
+from toolbus.agent.toolset import unmatched
+from toolbus.bus import is_embedded, open_bus
+from toolbus.bus.base import TopicFacts
+from toolbus.errors import ConfigError, ToolbusError
+from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog, create_namespace
+from toolbus.namespace.catalogs import NEXT_STEP, Losses
+from toolbus.namespace.health import ROLE_QUEUES, Health, Queue, health_of, queue_of
+from toolbus.providers import KEY_VARIABLES
+from toolbus.wire import topics
+from toolbus.wire.agents import AgentSpec, Loss
+from toolbus.wire.signing import KEY_VARIABLE, AcceptedKeys, Keyring
+from toolbus.wire.tools import ToolEntry
+from toolbus.wire.topics import DEFAULT_PARTITIONS
+
+_VITAL_SETTINGS = ("cleanup.policy", "message.timestamp.type")
+
+
+class Check(NamedTuple):
+    check: str
+    status: Literal["ok", "warn", "fail"]
+    message: str
+    fix: str = ""
+
+
+def check_topics(facts: Mapping[str, TopicFacts]) -> Iterator[Check]:
+    for topic in topics.CORE_TOPICS:
+        config = facts[topic.name].config
+        wrong = [
+            name
+            for name in _VITAL_SETTINGS
+            if config.get(name, topic.config[name]) != topic.config[name]
+        ]
+        if int(config.get("max.message.bytes", topics.MAX_BATCH_BYTES)) < topics.MAX_BATCH_BYTES:
+            wrong.append("max.message.bytes")
+        for name in wrong:
+            problem = f"{topic.name} has {name}={config[name]}."
+            yield Check("topics", "fail", problem, f"Set it to {topic.config[name]}.")
+    if unread := [topic.name for topic in topics.CORE_TOPICS if not facts[topic.name].config]:
+        problem = f"The settings of {_some(unread)} may not be read, so they are unchecked."
+        yield Check("topics", "warn", problem, "Run this as an operator of `toolbus topics plan`.")
+
+
+def check_replication(facts: Mapping[str, TopicFacts]) -> Iterator[Check]:
+    def needed(each: TopicFacts) -> int:
+        return min(int(each.config.get("min.insync.replicas", 1)), each.replicas)
+
+    if stuck := [name for name, each in facts.items() if each.in_sync < needed(each)]:
+        problem = f"Too few replicas of {_some(stuck)} are in sync to take writes."
+        yield Check("replication", "fail", problem, "Bring the brokers back.")
+    elif behind := [name for name, each in facts.items() if each.in_sync < each.replicas]:
+        problem = f"Replicas of {_some(behind)} are out of sync."
+        yield Check("replication", "warn", problem, "Look for a broker that is down or slow.")
+    if frail := [
+        n for n, each in facts.items() if each.replicas < 3 or (each.config and needed(each) < 2)
+    ]:
+        problem = f"The loss of one broker can stop or lose {_some(frail)}."
+        fix = "For production, use 3 replicas and min.insync.replicas=2."
+        yield Check("replication", "warn", problem, fix)
+
+
+def check_data(losses: Mapping[str, Loss]) -> Iterator[Check]:
+    for cause in sorted({loss.cause for loss in losses.values()}):
+        yield Check("data", "fail", f"The aggregators have stopped, because {cause}.", NEXT_STEP)
+
+
+def check_signing(keyring: Keyring, accepted: AcceptedKeys | None) -> Iterator[Check]:
+    try:
+        keyring.check_against(accepted)
+    except ConfigError as error:
+        problem, _, fix = str(error).partition(". ")
+        yield Check("signing key", "fail", f"{problem}.", fix)
+    if not (accepted and accepted.ids):
+        problem = "The aggregators have none, so an executor could approve calls."
+        yield Check("signing key", "warn", problem, f"Set {KEY_VARIABLE} on all but executors.")
+
+
+def check_model_keys(
+    variables: Mapping[str, str], environment: Mapping[str, str]
+) -> Iterator[Check]:
+    """`variables` has the model that needs each."""
+    for variable, model in variables.items():
+        if not environment.get(variable, "").strip():
+            problem = f"{variable}, which {model} needs, is not set in this shell."
+            yield Check("model keys", "warn", problem, "Make sure that the model workers have it.")
+
+
+def check_roles(health: Mapping[Queue, Health]) -> Iterator[Check]:
+    for role, queue in ROLE_QUEUES.items():
+        if not health[queue].replicas:
+            problem = f"No {role} is running, and {health[queue].lag} records wait for one."
+            yield Check("roles", "fail", problem, f"Start `toolbus {role}`.")
+
+
+def check_tools(tools: Mapping[str, ToolEntry], health: Mapping[Queue, Health]) -> Iterator[Check]:
+    for name, tool in sorted(tools.items()):
+        found = health.get(queue_of(tool))
+        fix = f"Start service {tool.owner}, or retire it with `toolbus tools remove {name}`."
+        if found is None:
+            yield Check("tools", "fail", f"The topic of {name} does not exist.", fix)
+        elif not found.replicas:
+            problem = f"{name} has no replica, and {found.lag} calls wait."
+            yield Check("tools", "fail" if found.lag else "warn", problem, fix)
+
+
+def check_agents(
+    agents: Mapping[str, AgentSpec], tools: Mapping[str, ToolEntry]
+) -> Iterator[Check]:
+    if not agents:
+        yield Check("agents", "warn", "There are none.", "Run `toolbus agents apply APP`.")
+    for name, agent in sorted(agents.items()):
+        if missing := unmatched(agent, tools, agents):
+            problem = f"{name} lists {_some(missing)}, which nothing serves."
+            yield Check("agents", "fail", problem, "Start the executor, or correct the name.")
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+async def examine(url: str, namespace: str) -> list[Check]:
+    if is_embedded(url):
+        raise ConfigError("doctor checks a deployment. Give --bus kafka://HOST:PORT.")
+    checks, step = [], "connection"
+    try:
+        async with AsyncExitStack() as stack:
+            bus = await stack.enter_async_context(open_bus(url, namespace))
+            checks.append(Check(step, "ok", f"Connected to {url}."))
+            step = "topics"
+            deployment = await create_namespace(bus, DEFAULT_PARTITIONS, may_create=False)
+            step = "access"
+            checks += await _examine(deployment)
+    except ToolbusError as error:
+        problem, _, fix = str(error).partition(". ")
+        checks.append(Check(step, "fail", f"{problem.rstrip('.')}.", fix))
+    return checks
+
+
+async def _examine(deployment: Namespace) -> list[Check]:
+    bus = deployment.bus
+    async with ToolCatalog(bus) as tools, AgentCatalog(bus) as agents, Losses(bus) as losses:
+        queues = [*ROLE_QUEUES.values(), *map(queue_of, tools.entries.values())]
+        health, facts = await health_of(bus, queues), await bus.describe()
+    variables = {
+        variable: model.name
+        for agent in agents.entries.values()
+        for model in agent.models
+        if (
+            variable := model.key_variable
+            or (None if model.base_url else KEY_VARIABLES.get(model.provider))
+        )
+    }
+    sections = {
+        Check("topics", "ok", f"{len(facts)} exist, with the right settings."): check_topics(facts),
+        Check("replication", "ok", "Any one broker can be lost."): check_replication(facts),
+        Check("data", "ok", "No loss has been noticed."): check_data(losses.entries),
+        Check("signing key", "ok", "The aggregators accept it."): check_signing(
+            deployment.keyring, agents.accepted_keys
+        ),
+        Check("model keys", "ok", "None is missing here."): check_model_keys(variables, os.environ),
+        Check("roles", "ok", "Aggregators and model workers are running."): check_roles(health),
+        Check("tools", "ok", f"All {len(tools.entries)} have a replica."): check_tools(
+            tools.entries, health
+        ),
+        Check("agents", "ok", "Each finds its tools."): check_agents(agents.entries, tools.entries),
+    }
+    return [check for if_well, found in sections.items() for check in list(found) or [if_well]]

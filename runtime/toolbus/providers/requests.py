@@ -1,0 +1,91 @@
+"""An attachment in the forms that APIs take."""
+
+import base64
+import re
+from collections.abc import Iterator, Sequence
+
+from toolbus.providers.base import Prompt
+from toolbus.providers.replies import json_text
+from toolbus.wire.base import JsonObject
+from toolbus.wire.ids import portable_name
+from toolbus.wire.tools import CALL_TOOL, ToolDefinition
+from toolbus.wire.transcript import Attachment, Bundle, Entry
+
+# Anthropic from Claude 4.5 on, and OpenAI from GPT-5.4 on.
+_LOADING = re.compile(
+    r"anthropic:claude-[a-z]+-(4-[5-9](?!\d)|[5-9]|\d\d)|openai:gpt-(5\.([4-9]|\d\d)|[6-9]|\d\d(?!\d))"
+)
+
+
+def loads_tools(prompt: Prompt) -> bool:
+    """Whether the API can add what a search found to a conversation, and keep its cache.
+
+    Other models call such a tool through `call_tool`.
+    """
+    model = prompt.model
+    return prompt.tool_search and model.base_url is None and bool(_LOADING.match(model.name))
+
+
+def found_tools(prompt: Prompt, entries: Sequence[Entry]) -> list[ToolDefinition]:
+    """For the API to load. Each stays as it was first found."""
+    found: dict[str, ToolDefinition] = {}
+    for entry in entries if loads_tools(prompt) else ():
+        for result in entry.results if isinstance(entry, Bundle) else ():
+            for tool in result.found or ():
+                found.setdefault(tool.name, tool)
+    pinned = {tool.name for tool in prompt.prefix.tools}
+    return [tool for name, tool in found.items() if name not in pinned]
+
+
+def own_tools(prompt: Prompt) -> list[ToolDefinition]:
+    """Those whose definition no vendor's tool replaces."""
+    replaced = {tool.get("name") for tool in vendor_tools(prompt)}
+    if loads_tools(prompt):
+        replaced.add(CALL_TOOL.name)
+    return [tool for tool in prompt.prefix.tools if portable_name(tool.name) not in replaced]
+
+
+def vendor_tools(prompt: Prompt) -> Iterator[JsonObject]:
+    """Copies. One that is bound to a tool of ours goes by that tool's portable name."""
+    ours = {tool.name for tool in prompt.prefix.tools}
+    for tool in prompt.model.tools:
+        name = tool.get("name")
+        yield tool | {"name": portable_name(name)} if name in ours else dict(tool)
+
+
+def with_options(body: JsonObject, options: JsonObject) -> JsonObject:
+    """Objects are merged at every depth, and None takes a field out."""
+    merged = dict(body)
+    for name, value in options.items():
+        if value is None:
+            merged.pop(name, None)
+        elif isinstance(value, dict) and isinstance(merged.get(name), dict):
+            merged[name] = with_options(merged[name], value)
+        else:
+            merged[name] = value
+    return merged
+
+
+def with_output_schema(instructions: str, schema: JsonObject) -> str:
+    return (
+        f"{instructions}\n\nWhen you give your final answer, write only a JSON object, with no "
+        f"code fence, that meets this JSON Schema:\n{json_text(schema)}"
+    ).lstrip()
+
+
+def data_url(attachment: Attachment) -> str:
+    return f"data:{attachment.media_type};base64,{attachment.data}"
+
+
+def plain_text(attachment: Attachment) -> str:
+    return base64.b64decode(attachment.data).decode(errors="replace")
+
+
+def as_text(attachment: Attachment) -> str:
+    """A text file written out, which also reaches the servers that take no files."""
+    return f"\n\n[attached file: {attachment.name or 'unnamed'}]\n{plain_text(attachment)}\n\n"
+
+
+def left_out(attachment: Attachment) -> str:
+    name = attachment.name or "An attachment"
+    return f"[{name} is left out, because this model takes no {attachment.media_type}.]"

@@ -1,0 +1,101 @@
+"""The aggregator: folds the inbox partitions that its group gives it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from itertools import groupby
+
+from toolbus.blobs import Blobs
+from toolbus.bus import Delivery, Partition
+from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
+from toolbus.namespace.catalogs import Losses
+from toolbus.namespace.namespace import record_layout
+from toolbus.roles.aggregator.measuring import gauge_conversations, gauge_groups
+from toolbus.roles.aggregator.owner import PartitionOwner, Shared
+from toolbus.roles.role import Role
+from toolbus.telemetry import metrics
+from toolbus.wire.topics import AGGREGATOR_GROUP, INBOX
+
+
+@asynccontextmanager
+async def aggregator(
+    deployment: Namespace, *, accept_loss: bool = False, blobs: Blobs | None = None
+) -> AsyncIterator[Role]:
+    async with AgentCatalog(deployment.bus) as agents:
+        await agents.announce_keys(deployment.keyring)
+    if not deployment.may_create:
+        await record_layout(deployment)
+    async with ToolCatalog(deployment.bus) as tools, Losses(deployment.bus) as losses:
+        member = _Aggregator(deployment, accept_loss, blobs, tools, losses)
+        try:
+            with (
+                metrics.gauging(member.gauge),
+                metrics.gauging(partial(gauge_groups, deployment.bus, tools)),
+            ):
+                yield member
+        finally:
+            await member.close()
+
+
+class _Aggregator(Role):
+    def __init__(
+        self,
+        deployment: Namespace,
+        accept_loss: bool,
+        blobs: Blobs | None,
+        tools: ToolCatalog,
+        losses: Losses,
+    ) -> None:
+        self._owners: dict[Partition, PartitionOwner] = {}
+        self._subscription = deployment.bus.subscribe(AGGREGATOR_GROUP, [INBOX.name], self)
+        self._shared = Shared(
+            deployment, self._subscription, losses, accept_loss, blobs, tools.entries, self._replace
+        )
+        losses.on_declared = self._check_declarations
+
+    def problem(self) -> str | None:
+        if not self._subscription.joined:
+            return "not in its consumer group"
+        return next((owner.problem for owner in self._owners.values() if owner.problem), None)
+
+    async def gauge(self) -> None:
+        owners = self._owners.values()
+        conversations = (each for owner in owners for each in owner.conversations.values())
+        now = max((owner.bus_time or 0 for owner in owners), default=0)
+        gauge_conversations(conversations, self._shared.tools, now)
+        metrics.CHECKPOINT_AGE.set(max((owner.checkpoint_age for owner in owners), default=0))
+
+    def assigned(self, partitions: Collection[Partition]) -> None:
+        for partition in [each for each in self._owners if each not in partitions]:
+            self._owners.pop(partition).abandon()
+        for partition in partitions:
+            if partition not in self._owners:
+                self._owners[partition] = PartitionOwner(self._shared, partition)
+            self._owners[partition].take_up()
+
+    def _replace(self, partition: Partition) -> None:
+        self._owners[partition].abandon()
+        self._owners[partition] = PartitionOwner(self._shared, partition)
+
+    def _check_declarations(self) -> None:
+        for owner in self._owners.values():
+            owner.check_declarations()
+
+    def reconnected(self) -> None:
+        for owner in self._owners.values():
+            owner.take_up()
+
+    def deliver(self, records: Sequence[Delivery]) -> None:
+        for partition, batch in groupby(records, key=lambda record: record.partition):
+            self._owners[partition].fold(batch)
+
+    async def revoked(self) -> None:
+        await asyncio.gather(*(owner.hand_over() for owner in self._owners.values()))
+
+    async def close(self) -> None:
+        try:
+            await self._subscription.close()
+        finally:
+            for owner in self._owners.values():
+                owner.abandon()

@@ -1,0 +1,249 @@
+"""One partition of `snapshots`: restoring from it, writing to it, and tidying it."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+from toolbus.bus import Bus, Delivery, Partition, TooLarge, read_spans
+from toolbus.fold.state import Conversation, IdleConversation, Snapshot, encode_snapshot
+from toolbus.wire.base import DAY, Decoder, Record, Unreadable, encode
+from toolbus.wire.inbox import Abort
+from toolbus.wire.topics import SNAPSHOTS
+
+CHECKPOINT = "checkpoint"
+# Longer than any former owner is expected to stay frozen.
+KEEP_EMPTY_SNAPSHOTS = DAY
+GENERATION = 10**12
+
+
+class Checkpoint(Record):
+    """Every record before the key's position is in a snapshot, and its commands were sent."""
+
+    kind: Literal["checkpoint"] = "checkpoint"
+    last_record: str | None = None
+    """A hash of the record just before the position. If it differs, `inbox` has lost data."""
+    total: int = 0
+    """The sum of the snapshots' positions, each plus one. If they add up to less, some are lost."""
+    upgraded: bool = False
+    """A takeover lies before the position, so no aggregator of format version 1 reads on."""
+
+
+SNAPSHOTS_SHAPE = Annotated[Snapshot | Checkpoint, Field(discriminator="kind")]
+
+
+def snapshot_key(name: str, position: int) -> str:
+    return f"{name}@{position}"
+
+
+class Stored(NamedTuple):
+    position: int
+    value: bytes
+    at: float
+
+
+@dataclass
+class SnapshotIndex:
+    """What a read of one partition has found so far."""
+
+    _by_name: dict[str, dict[int, Stored]] = field(default_factory=dict)
+
+    def add(self, key: str, value: bytes | None, at: float) -> None:
+        name, _, digits = key.rpartition("@")
+        if not (digits.isascii() and digits.isdigit()):
+            return
+        position = int(digits)
+        versions = self._by_name.setdefault(name, {})
+        if value is not None:
+            versions[position] = Stored(position, value, at)
+        else:
+            versions.pop(position, None)
+        if not versions:
+            del self._by_name[name]
+
+    def latest(self) -> dict[str, Stored]:
+        return {name: versions[max(versions)] for name, versions in self._by_name.items()}
+
+    def superseded(self) -> list[str]:
+        return [
+            snapshot_key(name, position)
+            for name, versions in self._by_name.items()
+            for position in sorted(versions)[:-1]
+        ]
+
+
+def can_forget(empty: Stored, checkpoint: int, now: float) -> bool:
+    """Whether an expired conversation's last snapshot can go, once the lower ones have."""
+    return empty.position < checkpoint and empty.at < now - KEEP_EMPTY_SNAPSHOTS
+
+
+log = logging.getLogger(__name__)
+
+_decode: Decoder[Snapshot | Checkpoint] = Decoder(SNAPSHOTS_SHAPE)
+_EMPTY = encode_snapshot(None)
+
+Kept = Conversation | IdleConversation
+Changes = Mapping[str, tuple[int, Kept | None]]
+"""Conversations by their keys, each with the position of the last record that changed it."""
+
+
+class SnapshotsRefused(Exception):
+    """The bus will not take some snapshots, so the checkpoint stays where it was."""
+
+    def __init__(self, aborts: list[Abort]) -> None:
+        self.aborts = aborts
+
+
+class Checkpoints:
+    def __init__(self, bus: Bus, number: int) -> None:
+        self.position = 0
+        """Of the first inbox record that the last checkpoint does not cover."""
+        self.latest = Checkpoint()
+        self.has_lost_snapshots = False
+        self._bus, self._partition = bus, Partition(SNAPSHOTS.name, number)
+        self._stored_at: dict[str, int] = {}
+        """The position of each existing conversation's snapshot."""
+        self._emptied_at: dict[str, int] = {}
+        """Likewise for the empty snapshots that a restore found ahead of the checkpoint."""
+
+    def covers(self, conversation: str, position: int) -> bool:
+        """A snapshot can be ahead of the checkpoint, when an owner died between the two."""
+        stored_at = self._stored_at.get(conversation, -1)
+        return position <= max(stored_at, self._emptied_at.get(conversation, -1))
+
+    async def _read(self, keep_bytes: int | None = None) -> SnapshotIndex:
+        index = SnapshotIndex()
+
+        def take(record: Delivery) -> None:
+            index.add(record.key, record.value and record.value[:keep_bytes], record.at)
+
+        span = (await self._bus.spans(SNAPSHOTS.name))[self._partition]
+        await read_spans(self._bus, {self._partition: span}, take)
+        return index
+
+    async def restore(self, *, accept_loss: bool) -> dict[str, Kept]:
+        """Raises `NewerFormat` or `Unreadable` rather than go on without some of the state."""
+        index = await self._read()
+        latest = index.latest()
+        self.position = latest[CHECKPOINT].position if CHECKPOINT in latest else 0
+        self._stored_at, self._emptied_at = {}, {}
+        conversations: dict[str, Kept] = {}
+        total = 0
+        for count, (name, stored) in enumerate(latest.items(), 1):
+            record = await self._decode_or_drop(name, stored, accept_loss)
+            if isinstance(record, Checkpoint):
+                self.latest = record
+                continue
+            if record and record.state:
+                conversations[name] = _smallest_form(record.state, stored.value)
+                self._stored_at[name] = stored.position
+            elif stored.position >= self.position:
+                self._emptied_at[name] = stored.position
+            if not record or self.covers(name, stored.position):
+                total += stored.position + 1
+            if count % 200 == 0:
+                # Heartbeats share the event loop.
+                await asyncio.sleep(0)
+        self.has_lost_snapshots = total < self.latest.total
+        await self._tidy(index, max((stored.at for stored in latest.values()), default=0))
+        return conversations
+
+    async def _decode_or_drop(
+        self, name: str, stored: Stored, accept_loss: bool
+    ) -> Snapshot | Checkpoint | None:
+        try:
+            return _decode(stored.value)
+        except Unreadable as error:
+            if not accept_loss:
+                raise Unreadable(f"snapshot {name!r} is unreadable ({error})") from None
+            log.error("Dropping the unreadable snapshot %r: %s", name, error)
+            await self._send(name, stored.position, _EMPTY)
+            return None
+
+    async def write(self, changes: Changes, position: int, facts: Checkpoint) -> dict[str, Kept]:
+        """The commands of every record before `position` must already be acknowledged.
+
+        Returns the form in which to keep each conversation, if it has not changed again.
+        """
+        values = {key: _encoded(state) for key, (_, state) in changes.items()}
+        acks = {key: self._send(key, at, values[key]) for key, (at, _) in changes.items()}
+        aborts = []
+        for key, ack in acks.items():
+            try:
+                await ack
+            except TooLarge as error:
+                aborts.append(Abort(id=key, cause=str(error), snapshot_bytes=len(values[key])))
+        if aborts:
+            raise SnapshotsRefused(aborts)
+        stored_at = self._stored_at | {key: at for key, (at, _) in changes.items()}
+        for key in (key for key, (_, state) in changes.items() if state is None):
+            del stored_at[key]
+        total = sum(stored_at.values()) + len(stored_at)
+        checkpoint = facts.model_copy(update={"v": 2, "total": total})
+        await self._send(CHECKPOINT, position, encode(checkpoint))
+        lower = [(key, self._stored_at.get(key), at) for key, (at, _) in changes.items()]
+        lower.append((CHECKPOINT, self.position or None, position))
+        self.position, self.latest, self._stored_at = position, checkpoint, stored_at
+        await _all(
+            self._send(key, old, None) for key, old, new in lower if old is not None and old < new
+        )
+        return {
+            key: _smallest_form(state, values[key]) for key, (_, state) in changes.items() if state
+        }
+
+    async def rewrite(
+        self, conversations: Mapping[str, Kept], position: int, facts: Checkpoint
+    ) -> None:
+        """Make the partition hold exactly these conversations, whatever it holds now."""
+        stored = (await self._read(keep_bytes=0)).latest().keys() - {CHECKPOINT}
+        changes = {key: (position - 1, conversations.get(key)) for key in (*stored, *conversations)}
+        while True:
+            try:
+                await self.write(changes, position, facts)
+                return
+            except SnapshotsRefused as refused:
+                for abort in refused.aborts:
+                    log.error("Dropping conversation %s: %s", abort.id, abort.cause)
+                    changes[abort.id] = (position - 1, None)
+
+    async def sweep(self, now: float) -> None:
+        await self._tidy(await self._read(keep_bytes=len(_EMPTY) + 1), now)
+
+    async def _tidy(self, index: SnapshotIndex, now: float) -> None:
+        """Only a read finds what a frozen former owner wrote late. Were an empty snapshot removed
+        without one, such a leftover would bring its conversation back."""
+        await _all(self._bus.send(self._partition, key, None) for key in index.superseded())
+        await _all(
+            self._send(name, stored.position, None)
+            for name, stored in index.latest().items()
+            if stored.value == _EMPTY and can_forget(stored, self.position, now)
+        )
+
+    def _send(self, name: str, position: int, value: bytes | None) -> asyncio.Future[None]:
+        return self._bus.send(self._partition, snapshot_key(name, position), value)
+
+
+def _encoded(kept: Kept | None) -> bytes:
+    return kept.snapshot if isinstance(kept, IdleConversation) else encode_snapshot(kept)
+
+
+def _smallest_form(state: Kept, snapshot: bytes) -> Kept:
+    if isinstance(state, IdleConversation) or state.run:
+        return state
+    return IdleConversation(state.key, state.expires_at, snapshot)
+
+
+def load(kept: Kept | None) -> Conversation | None:
+    return (
+        Snapshot.model_validate_json(kept.snapshot).state
+        if isinstance(kept, IdleConversation)
+        else kept
+    )
+
+
+async def _all(sends: Iterable[asyncio.Future[None]]) -> None:
+    for ack in list(sends):
+        await ack

@@ -1,0 +1,95 @@
+"""One inbox partition's conversations, and how far its records have been folded into them."""
+
+import hashlib
+import logging
+
+from toolbus.bus import Delivery, Partition
+from toolbus.fold.commands import Command, FoldFailed
+from toolbus.fold.draft import Place
+from toolbus.fold.step import step
+from toolbus.namespace import Namespace
+from toolbus.roles.aggregator.checkpoints import GENERATION, Checkpoint, Checkpoints, Kept, load
+from toolbus.wire.base import Unreadable
+from toolbus.wire.ids import conversation_key
+from toolbus.wire.inbox import InboxRecord, Takeover, read_inbox
+from toolbus.wire.topics import INBOX
+
+log = logging.getLogger(__name__)
+
+
+class Conversations:
+    def __init__(
+        self,
+        deployment: Namespace,
+        partition: Partition,
+        checkpoints: Checkpoints,
+        conversations: dict[str, Kept],
+    ) -> None:
+        self.partition, self.conversations = partition, conversations
+        self.generation, self.offset = divmod(checkpoints.position, GENERATION)
+        self.changed_at: dict[str, int] = {}
+        """The conversations that have changed since the checkpoint, and at which position."""
+        self._deployment, self._checkpoints = deployment, checkpoints
+        self._upgraded = checkpoints.latest.upgraded
+        self._last: Delivery | str | None = checkpoints.latest.last_record
+        """The record before `offset`, or its hash. It is hashed only when somebody asks."""
+
+    @property
+    def position(self) -> int:
+        return self.generation * GENERATION + self.offset
+
+    @property
+    def last_record(self) -> str | None:
+        return _hash(self._last) if isinstance(self._last, Delivery) else self._last
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(last_record=self.last_record, upgraded=self._upgraded)
+
+    def contradicts(self, delivery: Delivery) -> bool:
+        """Whether another record now lies where the last one was folded from."""
+        is_last = delivery.offset == self.offset - 1
+        return is_last and self.last_record not in (None, _hash(delivery))
+
+    def pass_record(self, delivery: Delivery) -> None:
+        self.offset, self._last = delivery.offset + 1, delivery
+
+    def skip_to(self, offset: int) -> None:
+        self.offset, self._last = offset, None
+
+    def read(self, delivery: Delivery) -> InboxRecord | Takeover:
+        """Raises `Unreadable` or `NewerFormat`."""
+        record = read_inbox(delivery.value)
+        if not self._deployment.keyring.admits(record, delivery.value or b""):
+            raise Unreadable(f"a {record.kind} must be signed with the aggregator's key")
+        if isinstance(record, Takeover):
+            return record
+        if self._deployment.partition(INBOX, record.id) != self.partition:
+            raise Unreadable("its conversation belongs on another partition")
+        return record
+
+    def fold(self, record: InboxRecord | Takeover, delivery: Delivery) -> list[Command] | None:
+        """The commands to send, or None if the record had no effect at all."""
+        if isinstance(record, Takeover):
+            self._upgraded = True
+            return None
+        key, position = conversation_key(record.id), self.generation * GENERATION + delivery.offset
+        if self._checkpoints.covers(key, position):
+            return None
+        before = load(self.conversations.get(key))
+        place = Place(self.partition.number, position, delivery.at, not self._upgraded)
+        after, commands = step(before, record, place)
+        if commands and isinstance(commands[0], FoldFailed):
+            log.error("The fold failed on a record", exc_info=commands[0].error)
+        if after is before:
+            return commands or None
+        if after is None:
+            del self.conversations[key]
+        else:
+            self.conversations[key] = after
+        self.changed_at[key] = position
+        return commands
+
+
+def _hash(delivery: Delivery) -> str:
+    return hashlib.sha256(delivery.value or b"").hexdigest()[:24]

@@ -1,0 +1,123 @@
+"""The aggregator's metrics. It alone knows how each call and run ended."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable
+from functools import cache
+from typing import NamedTuple, get_args
+
+import prometheus_client as prometheus
+
+from toolbus.bus import Bus
+from toolbus.errors import ToolbusError
+from toolbus.fold.commands import Bundled, Command
+from toolbus.fold.state import Conversation, IdleConversation
+from toolbus.namespace import ToolCatalog
+from toolbus.namespace.health import ROLE_QUEUES, health_of, queue_of
+from toolbus.telemetry import metrics, tracing
+from toolbus.telemetry.metrics import bounded
+from toolbus.wire.events import CallFinished, RunFinished, TurnRetrying
+from toolbus.wire.reports import CallReport, RunResult
+from toolbus.wire.transcript import CallStatus
+
+log = logging.getLogger(__name__)
+
+INVENTED = "(no such tool)"
+COUNTED = frozenset((CallFinished, Bundled, RunFinished, TurnRetrying))
+
+
+class _ToolSeries(NamedTuple):
+    calls: dict[str, prometheus.Counter]
+    retries: prometheus.Counter
+    wait: prometheus.Histogram
+    duration: prometheus.Histogram
+    size: prometheus.Histogram
+
+
+@cache
+def _series(tool: str) -> _ToolSeries:
+    """All at once and at zero: Prometheus sees no increase in a series that begins at one."""
+    calls = {status: metrics.TOOL_CALLS.labels(tool, status) for status in get_args(CallStatus)}
+    return _ToolSeries(
+        calls,
+        metrics.TOOL_RETRIES.labels(tool),
+        metrics.TOOL_WAIT.labels(tool),
+        metrics.TOOL_DURATION.labels(tool),
+        metrics.TOOL_RESULT.labels(tool),
+    )
+
+
+def count(commands: Iterable[Command], tools: Collection[str]) -> None:
+    """Call it once a checkpoint covers them, after which no owner folds their records again."""
+    for command in commands:
+        match command:
+            case CallFinished(report=report):
+                # A call that was refused at once may have a name that the model made up.
+                is_real = report.effect is not None or report.tool in tools
+                _count_call(report, _series(bounded(report.tool) if is_real else INVENTED))
+            case Bundled():
+                metrics.BUNDLE_CALLS.observe(command.calls)
+                metrics.BUNDLE_WAIT.observe(command.seconds)
+            case RunFinished(result=result):
+                _count_run(result)
+            case TurnRetrying():
+                metrics.MODEL_RETRIES.labels(bounded(command.reason)).inc()
+
+
+def _count_call(call: CallReport, series: _ToolSeries) -> None:
+    series.calls[call.status].inc()
+    if call.attempts > 1:
+        series.retries.inc(call.attempts - 1)
+    if call.waited is not None:
+        series.wait.observe(call.waited)
+    if call.duration is not None:
+        series.duration.observe(call.duration)
+    if call.result_bytes is not None:
+        series.size.observe(call.result_bytes)
+
+
+def _count_run(run: RunResult) -> None:
+    agent = bounded(run.agent)
+    metrics.RUNS.labels(agent, run.status, bounded(run.reason or "")).inc()
+    metrics.RUN_DURATION.labels(agent).observe((run.finished_at or 0) - (run.submitted_at or 0))
+    tracing.record_run(run)
+
+
+def gauge_conversations(
+    conversations: Iterable[Conversation | IdleConversation], tools: Collection[str], now: float
+) -> None:
+    queued, parked, runs, total = Counter(dict.fromkeys(map(bounded, tools), 0)), [], 0, 0
+    for state in conversations:
+        total += 1
+        if isinstance(state, Conversation) and state.run:
+            runs += 1 + len(state.queue)
+            for call in state.run.calls.values():
+                if call.phase == "parked":
+                    parked.append(call.parked_at)
+                elif call.phase == "queued" and not call.output:
+                    queued[bounded(call.plan.tool)] += 1
+    metrics.CONVERSATIONS.set(total)
+    metrics.RUNS_OPEN.set(runs)
+    metrics.APPROVALS_OPEN.set(len(parked))
+    metrics.APPROVAL_AGE.set(max(now - min(parked), 0) if parked else 0)
+    metrics.TOOL_QUEUED.clear()
+    for tool, calls in queued.items():
+        _series(tool)
+        metrics.TOOL_QUEUED.labels(tool).set(calls)
+
+
+async def gauge_groups(bus: Bus, catalog: ToolCatalog) -> None:
+    """Here, because a tool that has scaled to zero has nobody else to say so."""
+    tools = {name: queue_of(tool) for name, tool in catalog.entries.items()}
+    try:
+        health = await health_of(bus, [*ROLE_QUEUES.values(), *tools.values()])
+    except ToolbusError as error:
+        log.warning("Cannot measure the lag: %s", error)
+        health = {}
+    metrics.LAG.clear()
+    metrics.TOOL_REPLICAS.clear()
+    for queue, found in health.items():
+        metrics.LAG.labels(bounded(queue.topic), bounded(queue.group)).set(found.lag)
+    for name, queue in tools.items():
+        if queue in health:
+            metrics.TOOL_REPLICAS.labels(bounded(name)).set(health[queue].replicas)

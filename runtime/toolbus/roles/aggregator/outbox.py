@@ -1,0 +1,204 @@
+"""A small stand-in for an event that the bus has refused, so that readers meet no gap."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from toolbus.blobs import Blobs
+from toolbus.bus import Partition, TooLarge, Unsendable
+from toolbus.fold.commands import Command, DeleteBlobs, SendCall, SendSignal
+from toolbus.namespace import Namespace
+from toolbus.wire import events
+from toolbus.wire.base import MIB, encode
+from toolbus.wire.events import AddedEvent, CallFinished, Event, EventBase, EventBatch, RunFinished
+from toolbus.wire.ids import conversation_key
+from toolbus.wire.inbox import Abort, Input, Message, Undeliverable
+from toolbus.wire.reports import CallReport, RunResult
+from toolbus.wire.text import shorten
+from toolbus.wire.topics import EVENTS, MODEL_REQUESTS, SIGNALS
+from toolbus.wire.work import ModelRequest, ScreenRequest
+
+log = logging.getLogger(__name__)
+
+DELETE_SECONDS = 30.0
+# Nobody acts on these events, so they wait for others of their run, and share a record.
+_CAN_WAIT = frozenset(
+    (
+        events.RunSubmitted,
+        events.TurnStarted,
+        events.TurnFinished,
+        events.CallRequested,
+        events.CallStarted,
+        events.CallUsage,
+        events.CallFinished,
+    )
+)
+HOLD_SECONDS = 0.1
+
+
+class Outbox:
+    def __init__(self, deployment: Namespace, blobs: Blobs | None) -> None:
+        self._deployment, self._bus, self._blobs = deployment, deployment.bus, blobs
+        self._pending: list[asyncio.Future[None]] = []
+        self._held: dict[str, list[Event]] = {}
+        self._releasing: asyncio.TimerHandle | None = None
+        self._follow_ups: dict[asyncio.Future[None], Callable[[Unsendable], None]] = {}
+
+    def send(self, commands: Iterable[Command]) -> None:
+        awaited: dict[str, None] = {}
+        for command in commands:
+            if isinstance(command, EventBase):
+                self._held.setdefault(command.run, []).append(command)
+                if type(command) not in _CAN_WAIT:
+                    awaited[command.run] = None
+            else:
+                self._send_one(command)
+        for run in awaited:
+            self._send_events(run, self._held.pop(run))
+        if self._held and not self._releasing:
+            self._releasing = asyncio.get_running_loop().call_later(HOLD_SECONDS, self._release)
+
+    def _send_one(self, command: Command) -> None:
+        match command:
+            case SendSignal(worker, signal):
+                partition = Partition(SIGNALS.name, worker.partition)
+                self.track(self._bus.send(partition, worker.key, encode(signal)))
+            case ModelRequest() | ScreenRequest():
+                partition = self._deployment.partition(MODEL_REQUESTS, command.id)
+                ack = self._bus.send(partition, conversation_key(command.id), encode(command))
+                self.track(ack, partial(self._fail_job, command.id, command.attempt))
+            case SendCall(route, call):
+                ack = self._deployment.send_call(route, call)
+                self.track(ack, partial(self._fail_job, call.id, call.attempt))
+            case DeleteBlobs(folder) if self._blobs:
+                self.track(asyncio.ensure_future(_delete(self._blobs, folder)))
+            case Input():
+                # Whichever way it travels, the calling agent's run is the one left waiting.
+                waiting = command.parent if isinstance(command, Message) else None
+                self.track(
+                    self._deployment.post(command), partial(self._abort, waiting or command.id)
+                )
+
+    def _release(self) -> None:
+        self.abandon()
+        held, self._held = self._held, {}
+        for run, batch in held.items():
+            self._send_events(run, batch)
+
+    def abandon(self) -> None:
+        if self._releasing:
+            self._releasing.cancel()
+            self._releasing = None
+
+    def _send_events(self, run: str, events: Sequence[Event]) -> None:
+        for _, group in groupby(events, lambda event: isinstance(event, AddedEvent)):
+            batch = tuple(group)
+            value = _encode_batch(batch)
+            if len(value) > MIB and len(batch) > 1:
+                self._send_halves(run, batch)
+            else:
+                ack = self._deployment.send_events(EVENTS, run, value)
+                self.track(ack, partial(self._send_less, run, batch))
+
+    def _send_halves(self, run: str, batch: Sequence[Event]) -> None:
+        self._send_events(run, batch[: len(batch) // 2])
+        self._send_events(run, batch[len(batch) // 2 :])
+
+    def _send_less(self, run: str, batch: Sequence[Event], error: Unsendable) -> None:
+        if not isinstance(error, TooLarge):
+            raise error
+        if len(batch) > 1:
+            self._send_halves(run, batch)
+            return
+        # The run ends first, so that nobody can approve arguments that were left out.
+        self._abort(run, error)
+        self.track(self._deployment.send_events(EVENTS, run, _encode_batch((abridged(batch[0]),))))
+
+    def _fail_job(self, id: str, attempt: int, error: Unsendable) -> None:
+        self.track(self._deployment.post(Undeliverable(id=id, attempt=attempt, cause=str(error))))
+
+    def _abort(self, id: str, error: Unsendable) -> None:
+        self.track(self._deployment.post(Abort(id=id, cause=str(error))))
+
+    def track(
+        self, ack: asyncio.Future[None], if_refused: Callable[[Unsendable], None] | None = None
+    ) -> None:
+        self._pending.append(ack)
+        if if_refused:
+            self._follow_ups[ack] = if_refused
+
+    async def flush(self) -> None:
+        """Wait for what was sent before this call. What can never be sent fails its work.
+
+        Raises `Unsendable` if `events` takes no record at all, since no run could then be seen.
+        """
+        self._release()
+        pending = list(self._pending)
+        for ack in pending:
+            try:
+                await ack
+            except Unsendable as error:
+                log.error("A record can never be sent: %s", error)
+                if if_refused := self._follow_ups.get(ack):
+                    before = len(self._pending)
+                    if_refused(error)
+                    pending += self._pending[before:]
+            self._follow_ups.pop(ack, None)
+        done = set(pending)
+        self._pending = [ack for ack in self._pending if ack not in done]
+
+
+def _encode_batch(batch: tuple[Event, ...]) -> bytes:
+    is_added = isinstance(batch[0], AddedEvent)
+    return encode(EventBatch(events=(), added=batch) if is_added else EventBatch(events=batch))
+
+
+async def _delete(blobs: Blobs, folder: str) -> None:
+    """A store that is down must not hold up checkpoints for long."""
+    try:
+        async with asyncio.timeout(DELETE_SECONDS):
+            await blobs.delete(folder)
+    except Exception as error:
+        log.error("Cannot delete the blobs in %s, so delete them yourself: %r", folder, error)
+
+
+KEPT_CHARS = 2000
+KEPT_CALLS = 100
+LEFT_OUT = {"(left out)": "too large for the events topic"}
+
+
+def abridged(event: Event) -> Event:
+    match event:
+        case RunFinished():
+            return event.model_copy(update={"result": _abridged_result(event.result)})
+        case CallFinished():
+            return event.model_copy(update={"report": _abridged_call(event.report)})
+    return event.model_copy(update={name: _abridged_value(value) for name, value in event})
+
+
+def _abridged_result(result: RunResult) -> RunResult:
+    changes: dict[str, Any] = {"calls": list(map(_abridged_call, result.calls[-KEPT_CALLS:]))}
+    if _abridged_value(result.output) != result.output:
+        changes |= {
+            "status": "failed",
+            "reason": "undeliverable",
+            "output": None,
+            "message": (
+                f"The run ended as {result.status}, but its result is too large for the events "
+                "topic. What it did stays done. `toolbus doctor` checks the topics."
+            ),
+        }
+    return result.model_copy(update=changes)
+
+
+def _abridged_call(call: CallReport) -> CallReport:
+    return call.model_copy(update={"arguments": _abridged_value(call.arguments)})
+
+
+def _abridged_value(value: Any) -> Any:
+    if isinstance(value, str):
+        return shorten(value, KEPT_CHARS)
+    return LEFT_OUT if isinstance(value, dict) and len(str(value)) > KEPT_CHARS else value

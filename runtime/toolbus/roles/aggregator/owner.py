@@ -1,0 +1,321 @@
+"""One inbox partition in the aggregator's care: restoring it, folding it and checkpointing it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from toolbus.blobs import Blobs
+from toolbus.bus import MAX_BACKLOG_BYTES, Delivery, Partition, Subscription, Unsendable
+from toolbus.errors import BusUnavailable, NotFound
+from toolbus.fold.commands import Command, FoldFailed
+from toolbus.namespace import Namespace
+from toolbus.namespace.catalogs import NEXT_STEP, Losses
+from toolbus.roles.aggregator import measuring
+from toolbus.roles.aggregator.checkpoints import Checkpoints, Kept, SnapshotsRefused
+from toolbus.roles.aggregator.conversations import Conversations
+from toolbus.roles.aggregator.outbox import Outbox
+from toolbus.roles.aggregator.recovery import accept_loss
+from toolbus.roles.aggregator.timer_service import TimerService
+from toolbus.roles.dead_letters import send_dead_letter
+from toolbus.wire.base import HOUR, NewerFormat, Unreadable, encode
+from toolbus.wire.ids import conversation_key
+from toolbus.wire.inbox import Takeover, TimerFired
+from toolbus.wire.topics import INBOX
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 1.0
+HANDOVER_SECONDS = 2.5
+SWEEP_SECONDS = 6 * HOUR
+# A broker that has just become the leader may for a moment show less than it has.
+RECHECK_SECONDS = 2.0
+
+_ACCEPT_LOSS = "To go on without what is lost, restart the aggregator with --accept-loss."
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What the owners in one aggregator have in common."""
+
+    deployment: Namespace
+    subscription: Subscription
+    losses: Losses
+    accept_loss: bool
+    blobs: Blobs | None
+    tools: Collection[str]
+    replace_owner: Callable[[Partition], None]
+
+
+class PartitionOwner:
+    _folding: Conversations
+
+    def __init__(self, shared: Shared, partition: Partition) -> None:
+        self.problem: str | None = f"restoring inbox:{partition.number}"
+        """Why nothing is being folded."""
+        self.conversations: dict[str, Kept] = {}
+        self._shared, self._partition = shared, partition
+        self._bus, self._subscription = shared.deployment.bus, shared.subscription
+        self._uncounted: list[Command] = []
+        self._clock = asyncio.get_running_loop().time
+        self._unsaved_since: float | None = self._clock()
+        self._outbox = Outbox(shared.deployment, shared.blobs)
+        self._alarms = TimerService(self.conversations, shared.deployment.post)
+        self._checkpoints = Checkpoints(self._bus, partition.number)
+        self._checkpointing = asyncio.Lock()
+        self._moved = asyncio.Event()
+        self._is_restored = self._has_lost_data = False
+        self._takeover_offset = 0
+        """Records from here on were appended after the restore, so their times are recent."""
+        self._measuring_log: asyncio.Task[None] | None = None
+        self._tasks: dict[asyncio.Task[None], None] = {}
+        self._spawn(self._restore)
+
+    @property
+    def checkpoint_age(self) -> float:
+        return 0 if self._unsaved_since is None else self._clock() - self._unsaved_since
+
+    @property
+    def bus_time(self) -> float | None:
+        return self._alarms.now
+
+    def take_up(self) -> None:
+        """Go on from the state's own offset, if the log is still the one that it was folded from.
+
+        The last record is read again to check that. Offsets alone miss a log that has grown back.
+        """
+        if self.problem:
+            self._subscription.pause(self._partition)
+            return
+        overlap = 1 if self._folding.last_record else 0
+        self._subscription.seek(self._partition, self._folding.offset - overlap)
+        self._subscription.resume(self._partition)
+        if self._measuring_log is None or self._measuring_log.done():
+            self._measuring_log = self._spawn(self._check_length)
+
+    async def hand_over(self) -> None:
+        """A last checkpoint spares the next owner a replay. Nothing depends on it."""
+        await asyncio.wait([self._spawn(self._checkpoint)], timeout=HANDOVER_SECONDS)
+
+    def abandon(self) -> None:
+        self._alarms.cancel()
+        self._outbox.abandon()
+        for task in self._tasks:
+            task.cancel()
+
+    def fold(self, records: Iterable[Delivery]) -> None:
+        commands: list[Command] = []
+        for record in records:
+            if self.problem:
+                break
+            if record.offset == self._folding.offset:
+                commands += self._fold_one(record)
+            elif record.offset > self._folding.offset:
+                self._hold(f"checking a gap in inbox:{self._partition.number}")
+                self._spawn(partial(self._cross_gap, record.offset))
+            elif self._folding.contradicts(record):
+                self._stop_for_loss(f"record {record.offset} of {self._name} has been replaced")
+        self._outbox.send(commands)
+        self._uncounted += [each for each in commands if type(each) in measuring.COUNTED]
+        self._unsaved_since = self._unsaved_since or self._clock()
+        self._moved.set()
+        if self._bus.backlog > MAX_BACKLOG_BYTES:
+            self._subscription.pause(self._partition)
+
+    def _fold_one(self, delivery: Delivery) -> list[Command]:
+        try:
+            record = self._folding.read(delivery)
+        except NewerFormat as error:
+            self._halt(str(error))
+            return []
+        except Unreadable as error:
+            self._outbox.track(send_dead_letter(self._bus, delivery, str(error)))
+            self._folding.pass_record(delivery)
+            return []
+        commands = self._folding.fold(record, delivery)
+        self._folding.pass_record(delivery)
+        if delivery.offset >= self._takeover_offset:
+            self._alarms.see_time(delivery.at)
+        if commands is None or isinstance(record, Takeover):
+            if isinstance(record, TimerFired):
+                self._alarms.see_ignored(record, delivery.at)
+            return []
+        self._alarms.update(conversation_key(record.id))
+        if commands and isinstance(commands[0], FoldFailed):
+            self._outbox.track(send_dead_letter(self._bus, delivery, repr(commands[0].error)))
+        return commands
+
+    @property
+    def _name(self) -> str:
+        return f"inbox:{self._partition.number}"
+
+    async def _restore(self) -> None:
+        shared, number = self._shared, self._partition.number
+        restored = await self._checkpoints.restore(accept_loss=shared.accept_loss)
+        self.conversations.clear()
+        self.conversations.update(restored)
+        self._folding = Conversations(
+            shared.deployment, self._partition, self._checkpoints, self.conversations
+        )
+        if self._checkpoints.has_lost_snapshots:
+            await shared.losses.notice(number, f"snapshots:{number} has lost some conversations")
+        elif cause := await self._shortening():
+            await shared.losses.notice(number, cause)
+        await shared.losses.sync()
+        if (loss := shared.losses.of(number)) and not shared.accept_loss:
+            self._halt(f"{loss.cause}. {NEXT_STEP}")
+            return
+        self._takeover_offset = (await self._bus.ends([self._partition]))[self._partition]
+        await self._bus.send(
+            self._partition, "", shared.deployment.keyring.sign(encode(Takeover()))
+        )
+        if loss:
+            log.error("Failing the open runs of %s, because %s", self._name, loss.cause)
+            await accept_loss(self._bus, self._folding, self._checkpoints, self._outbox, loss.end)
+            await shared.losses.clear(number)
+            shared.replace_owner(self._partition)
+            return
+        self._is_restored = True
+        self._go_on()
+        self.check_declarations()
+        self._spawn(self._keep_checkpointing)
+        self._spawn(self._keep_sweeping)
+
+    async def _shortening(self) -> str | None:
+        """Says so if the log has fewer records than have been folded."""
+        for wait in (0, RECHECK_SECONDS):
+            await asyncio.sleep(wait)
+            folded = self._folding.offset
+            end = (await self._bus.ends([self._partition]))[self._partition]
+            if end >= folded:
+                return None
+        return f"{self._name} has only {end} records, though {folded} had been read from it"
+
+    async def _check_length(self) -> None:
+        if cause := await self._shortening():
+            self._stop_for_loss(cause)
+
+    def check_declarations(self) -> None:
+        if self._is_restored and (loss := self._shared.losses.of(self._partition.number)):
+            self._stop_for_loss(loss.cause)
+
+    def _stop_for_loss(self, cause: str) -> None:
+        if not self._has_lost_data:
+            self._has_lost_data = True
+            self._halt(f"{cause}. {NEXT_STEP}")
+            self._spawn(partial(self._record_loss, cause))
+
+    async def _record_loss(self, cause: str) -> None:
+        """What this process remembers may be all that is left, so it stores all of it again."""
+        folding = self._folding
+        async with self._checkpointing:
+            await self._shared.losses.notice(self._partition.number, cause)
+            if folding.offset > self._takeover_offset:
+                await self._checkpoints.rewrite(
+                    self.conversations, folding.position, folding.checkpoint
+                )
+        if self._shared.accept_loss:
+            self._shared.replace_owner(self._partition)
+
+    async def _cross_gap(self, next_offset: int) -> None:
+        """Another producer's transaction markers leave harmless gaps. Retention does not."""
+        start, offset = (
+            (await self._bus.spans(INBOX.name))[self._partition].start,
+            self._folding.offset,
+        )
+        if start <= offset:
+            self._folding.skip_to(next_offset)
+            self._go_on()
+            return
+        cause = f"retention has removed records {offset} to {start - 1} before their turn"
+        if self._shared.accept_loss:
+            await self._shared.losses.declare(cause, {self._partition.number: next_offset})
+            self._stop_for_loss(cause)
+        else:
+            self._halt(f"{cause}. {_ACCEPT_LOSS}")
+
+    async def _keep_checkpointing(self) -> None:
+        while True:
+            await self._moved.wait()
+            await asyncio.sleep(CHECKPOINT_SECONDS)
+            self._moved.clear()
+            await self._checkpoint()
+            if self._bus.backlog > MAX_BACKLOG_BYTES:
+                self._moved.set()
+            elif not self.problem:
+                self._subscription.resume(self._partition)
+
+    async def _checkpoint(self) -> None:
+        async with self._checkpointing:
+            if not self._is_restored or self._has_lost_data:
+                return
+            offset, began = self._folding.offset, self._clock()
+            if self._folding.position > self._checkpoints.position and not await self._store():
+                return
+            if not self.problem:
+                self._unsaved_since = began if self._folding.offset > offset else None
+            # Only so that the group's lag can be watched; a restore does not use it.
+            if offset and not await self._subscription.commit({self._partition: offset}):
+                self._moved.set()
+
+    async def _store(self) -> bool:
+        """Whether the checkpoint has moved."""
+        folding, covered = self._folding, len(self._uncounted)
+        position, facts = folding.position, folding.checkpoint
+        changes = {key: (at, self.conversations.get(key)) for key, at in folding.changed_at.items()}
+        # Commands first: a snapshot says that its records need never be folded again.
+        await self._outbox.flush()
+        try:
+            stored = await self._checkpoints.write(changes, position, facts)
+        except SnapshotsRefused as refused:
+            for abort in refused.aborts:
+                log.error("Ending conversation %s: %s", abort.id, abort.cause)
+                await self._shared.deployment.post(abort)
+            return False
+        # Cleared only now, so that no later checkpoint can pass a snapshot that failed.
+        folding.changed_at = {key: at for key, at in folding.changed_at.items() if at >= position}
+        self.conversations.update((k, stored[k]) for k in stored if k not in folding.changed_at)
+        measuring.count(self._uncounted[:covered], self._shared.tools)
+        del self._uncounted[:covered]
+        return True
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            await self._checkpoints.sweep(self._alarms.now or 0)
+
+    def _go_on(self) -> None:
+        if not self._has_lost_data:
+            self.problem = None
+            self.take_up()
+
+    def _hold(self, problem: str) -> None:
+        self.problem = problem
+        self._unsaved_since = self._unsaved_since or self._clock()
+        self._subscription.pause(self._partition)
+
+    def _halt(self, cause: str) -> None:
+        self._hold(f"{self._name} is paused: {cause}")
+        self._alarms.cancel()
+        log.error("%s", self.problem)
+
+    def _spawn(self, job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        task = asyncio.create_task(self._see_through(job))
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
+        return task
+
+    async def _see_through(self, job: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                return await job()
+            except (BusUnavailable, NotFound) as error:
+                log.warning("%s waits for the bus: %s", self._name, error)
+                await asyncio.sleep(1)
+            except Unreadable as error:
+                return self._halt(f"{error}. {_ACCEPT_LOSS}")
+            except Exception as error:
+                if not isinstance(error, NewerFormat | Unsendable):
+                    log.exception("The aggregator failed")
+                return self._halt(str(error))

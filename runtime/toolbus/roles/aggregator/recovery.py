@@ -1,0 +1,190 @@
+"""After a loss of data: the events that end each run which its readers would see as open.
+
+`events` may have lost more than `snapshots`, or less. So a run's end is numbered to follow the
+events that are left, and not the state that is left.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from toolbus.bus import Bus, Delivery, Partition, Span, read_spans
+from toolbus.errors import ConfigError
+from toolbus.fold import texts
+from toolbus.fold.aborts import DATA_LOSS, after_loss
+from toolbus.fold.commands import Command
+from toolbus.fold.draft import Place
+from toolbus.roles.aggregator.checkpoints import Checkpoints, load
+from toolbus.roles.aggregator.conversations import Conversations
+from toolbus.roles.aggregator.outbox import Outbox
+from toolbus.runs.view import RunView
+from toolbus.wire import events
+from toolbus.wire.base import NewerFormat, Unreadable
+from toolbus.wire.events import AnyEvent, Event, EventBase, RunFinished, RunSubmitted, read_events
+from toolbus.wire.inbox import Message
+from toolbus.wire.reports import CallReport, RunResult
+from toolbus.wire.topics import EVENTS, INBOX
+
+log = logging.getLogger(__name__)
+
+
+async def accept_loss(
+    bus: Bus, folding: Conversations, checkpoints: Checkpoints, outbox: Outbox, loss_end: int
+) -> None:
+    """Records from `loss_end` on were appended after the loss, and are folded as usual later.
+
+    The partition must end with a recent record, whose time is taken for the bus's.
+    """
+    number = folding.partition.number
+    span = (await bus.spans(INBOX.name))[folding.partition]
+    surviving = await _read_events(bus, number)
+    is_intact = await _matches_checkpoint(bus, folding, span)
+    resume_at = min(max(loss_end, folding.offset if is_intact else 0), span.end)
+    tail_start = folding.offset if is_intact else span.end
+    folded: list[Command] = []
+    now = 0.0
+
+    def take(delivery: Delivery) -> None:
+        nonlocal now
+        now = delivery.at
+        with suppress(Unreadable, NewerFormat):
+            record = folding.read(delivery)
+            if delivery.offset >= resume_at:
+                if surviving and isinstance(record, Message):
+                    surviving.open.pop(record.id, None)
+            # Where the checkpoint no longer fits the log, only the runs that nobody has heard of
+            # can be told from those that it covers.
+            elif delivery.offset >= tail_start or (
+                surviving and isinstance(record, Message) and record.id not in surviving
+            ):
+                folded.extend(folding.fold(record, delivery) or ())
+
+    await read_spans(bus, {folding.partition: span}, take)
+    # The commands of those records are not sent, since that would set their work going again.
+    commands: list[Command] = [each for each in folded if isinstance(each, EventBase)]
+    for key, kept in folding.conversations.items():
+        state = load(kept)
+        if state and (state.run or state.resumable):
+            folding.conversations[key], ending = after_loss(state, Place(number, 0, now))
+            commands += ending
+    if surviving:
+        events = [each for each in commands if isinstance(each, EventBase)]
+        commands = [each for each in commands if not isinstance(each, EventBase)]
+        commands += surviving.endings(events, now)
+    outbox.send(commands)
+    await outbox.flush()
+    folding.generation += 1
+    folding.skip_to(resume_at)
+    await checkpoints.rewrite(folding.conversations, folding.position, folding.checkpoint)
+
+
+async def _matches_checkpoint(bus: Bus, folding: Conversations, span: Span) -> bool:
+    if folding.offset > span.end:
+        return False
+    last: list[Delivery] = []
+    before = Span(max(folding.offset - 1, span.start), folding.offset)
+    await read_spans(bus, {folding.partition: before}, last.append)
+    return not any(map(folding.contradicts, last))
+
+
+async def _read_events(bus: Bus, number: int) -> "SurvivingRuns | None":
+    surviving, partition = SurvivingRuns(), Partition(EVENTS.name, number)
+
+    def take(delivery: Delivery) -> None:
+        with suppress(Unreadable, NewerFormat):
+            for event in read_events(delivery.value):
+                surviving.add(event)
+
+    try:
+        await read_spans(bus, {partition: (await bus.spans(EVENTS.name))[partition]}, take)
+    except ConfigError as error:
+        log.warning("Some failed runs may go on showing as running. %s", error)
+        return None
+    return surviving
+
+
+class SurvivingRuns:
+    """What one partition of `events` still says about the latest run of each id."""
+
+    def __init__(self) -> None:
+        self.open: dict[str, RunView] = {}
+        self._submitted_at: dict[str, float] = {}
+
+    def __contains__(self, run: str) -> bool:
+        return run in self._submitted_at
+
+    def add(self, event: AnyEvent) -> None:
+        known_since = self._submitted_at.get(event.run)
+        begins = isinstance(event, RunSubmitted) and event.at > (known_since or 0)
+        if begins or (event.seq and known_since is None):
+            self._submitted_at[event.run], self.open[event.run] = event.at, RunView()
+        if view := self.open.get(event.run):
+            view.apply(event)
+            if view.final:
+                del self.open[event.run]
+
+    def endings(self, folded: Iterable[Event], now: float) -> Iterator[Event]:
+        """`folded` has the events with which the fold ended the runs that it knew of."""
+        firsts: dict[str, RunSubmitted] = {}
+        lasts: dict[str, RunFinished] = {}
+        for event in folded:
+            if isinstance(event, RunSubmitted):
+                firsts[event.run] = event
+            elif isinstance(event, RunFinished):
+                lasts[event.run] = event
+        for run, last in lasts.items():
+            if run not in self:
+                first = firsts.get(run) or _first_event(last)
+                yield first
+                yield from _ending(RunView.of([first]), last.result, now)
+        for run, view in self.open.items():
+            if result := lasts[run].result if run in lasts else _failed(view, now):
+                yield from _ending(view, result, now)
+
+
+def _first_event(last: RunFinished) -> RunSubmitted:
+    result = last.result
+    return RunSubmitted(
+        run=last.run,
+        stamp=last.stamp,
+        seq=1,
+        at=result.submitted_at or last.at,
+        conversation=result.conversation,
+        agent=result.agent,
+        input="",
+        context={},
+    )
+
+
+def _failed(view: RunView, now: float) -> RunResult | None:
+    result = view.result()
+    if result is None:
+        return None
+    changes: dict[str, Any] = {"status": "failed", "finished_at": now}
+    changes |= {"reason": DATA_LOSS.reason, "message": DATA_LOSS.message}
+    calls = [_unknown(call, now) if call.finished_at is None else call for call in result.calls]
+    return result.model_copy(update=changes | {"calls": calls})
+
+
+def _unknown(call: CallReport, now: float) -> CallReport:
+    error = f"{texts.run_ended('data_loss')} {texts.CHECK_FIRST}"
+    changes = {"status": "unknown", "reason": "run_ended", "error": error, "finished_at": now}
+    return call.model_copy(update=changes)
+
+
+def _ending(view: RunView, result: RunResult, now: float) -> Iterator[Event]:
+    numbers = count(view.seq + 1)
+    shared: dict[str, Any] = {"run": result.id, "stamp": view.stamp, "at": now}
+    reports = {call.id: call for call in result.calls}
+    for id, call in view.calls.items():
+        if call.finished_at is not None:
+            reports[id] = call
+        else:
+            report = reports.setdefault(id, _unknown(call, now))
+            yield events.CallFinished(seq=next(numbers), report=report, **shared)
+    for id in sorted(view.approvals.keys() - view.calls.keys()):
+        yield events.ApprovalClosed(seq=next(numbers), call=id, **shared)
+    whole = result.model_copy(update={"calls": list(reports.values())})
+    yield RunFinished(seq=next(numbers), result=whole, **shared)

@@ -1,0 +1,163 @@
+"""The one path of every call: validate, check, claim, run, guard, offload, answer."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from toolbus.blobs import Blobs
+from toolbus.bus import Unsendable
+from toolbus.errors import Blocked
+from toolbus.roles.claims import WorkerClaim
+from toolbus.roles.deltas import ProgressStream
+from toolbus.roles.executor.outputs import (
+    ToolOutput,
+    failure,
+    guard_and_offload,
+    needs_guard_or_offload,
+    output_of,
+    unusable,
+)
+from toolbus.telemetry import tracing
+from toolbus.tools import Context, InvalidArguments, Tool, ToolError
+from toolbus.tools.loops import on_app_loop
+from toolbus.wire.inbox import Result, StepReport
+from toolbus.wire.tools import ToolPolicy
+from toolbus.wire.work import ToolCall
+
+log = logging.getLogger(__name__)
+
+FINISH_SECONDS = 120.0
+
+Invoke = Callable[[Context], Awaitable[object]]
+
+
+@dataclass(frozen=True, slots=True)
+class CallServer:
+    resources: Any
+    blobs: Blobs | None
+
+    async def serve(
+        self, tool: Tool | None, call: ToolCall, hold: WorkerClaim, progress: ProgressStream
+    ) -> None:
+        if not await hold.is_wanted():
+            return
+        if tool is None:
+            gone = "Not run: this tool is no longer available. Go on without it."
+            await hold.report(Result, outcome="refused", content=gone)
+            return
+        context = Context(
+            values=call.context,
+            tool=tool.name,
+            call_id=call.id,
+            deadline=time.time() + tool.policy.timeout,
+            resources=self.resources,
+            resumed=call.resumption,
+            on_progress=progress.add,
+        )
+        try:
+            # Nothing is claimed while the app loop is blocked, since this has to pass through it.
+            invoke, policy = await on_app_loop(partial(_admit, tool, call, context))
+        except InvalidArguments as error:
+            await _report(hold, failure("invalid", str(error)))
+            return
+        except Blocked as error:
+            advice = "Correct the arguments, or tell the user."
+            await _report(hold, failure("refused", f"The tool was not run: {error}. {advice}"))
+            return
+        needs_claim = call.claim or policy.needs_claim
+        if needs_claim and not await hold.claim(policy, call.arguments):
+            return
+        context = replace(context, deadline=time.time() + policy.timeout)
+        if ending := await self._run(tool, call, hold, invoke, context):
+            try:
+                await progress.flush()
+            finally:
+                acknowledged = _report(hold, ending)
+            hold.vacate()
+            try:
+                await acknowledged
+            except Unsendable:
+                await _report(hold, unusable(tool, "What it returned is too large to be sent."))
+
+    async def _run(
+        self,
+        tool: Tool,
+        call: ToolCall,
+        hold: WorkerClaim,
+        invoke: Invoke,
+        context: Context,
+    ) -> ToolOutput | None:
+        """None if the aggregator no longer wants an answer."""
+        clock = asyncio.get_running_loop().time
+        started, if_interrupted = clock(), ToolOutput("interrupted")
+        try:
+            ended = await hold.run(_attempt_where_due(tool, invoke, context), tool.policy.timeout)
+            if ended == "stopped":
+                return None
+            duration = clock() - started
+            if ended == "timeout":
+                log.warning("Call %s to %s ran past its timeout", call.id, tool.name)
+                return ToolOutput("timeout", duration=duration)
+            ending = (
+                ToolOutput("crashed", "CancelledError") if ended.cancelled() else ended.result()
+            )
+            if needs_guard_or_offload(tool, ending):
+                # Apart from the attempt, so that a failure here cannot hide that a write happened.
+                lost = unusable(tool, "Its result was lost.") if ending.outcome == "ok" else None
+                if lost and tool.policy.effect != "read":
+                    if_interrupted = lost
+                work = guard_and_offload(tool, ending, context, self.blobs, call.folder)
+                ended = await hold.run(work, FINISH_SECONDS)
+                ending = (
+                    ended.result()
+                    if isinstance(ended, asyncio.Task)
+                    else lost or ToolOutput("error")
+                )
+        except asyncio.CancelledError:
+            _report(hold, if_interrupted._replace(duration=clock() - started))
+            raise
+        return ending._replace(duration=duration)
+
+
+async def _admit(tool: Tool, call: ToolCall, context: Context) -> tuple[Invoke, ToolPolicy]:
+    """Runs the tool's validators, checks and approval rule, which are the user's code."""
+    invoke, policy = tool.prepare(call.arguments), tool.policy
+    await tool.check(call.arguments, context)
+    if not policy.approval and tool.needs_approval(call.arguments):
+        policy = policy.model_copy(update={"approval": True})
+    return invoke, policy
+
+
+def _report(hold: WorkerClaim, ending: ToolOutput) -> asyncio.Future[None]:
+    if ending.calls:
+        return hold.report(StepReport, calls=ending.calls, state=ending.content)
+    fields = ending._asdict()
+    del fields["calls"]
+    return hold.report(Result, **fields)
+
+
+async def _attempt_where_due(tool: Tool, invoke: Invoke, context: Context) -> ToolOutput:
+    """An async tool's result is rendered on the app loop too, where nothing can be changing it."""
+    attempt = partial(_attempt, tool, invoke, context)
+    return await (attempt() if tool.is_sync else on_app_loop(attempt))
+
+
+async def _attempt(tool: Tool, invoke: Invoke, context: Context) -> ToolOutput:
+    with tracing.tool_span(context.call_id, tool.name) as span:
+        try:
+            value = await invoke(context)
+        except ToolError as error:
+            span |= tracing.failure("tool_error")
+            return failure("error", str(error).strip())
+        except asyncio.CancelledError:
+            span |= tracing.failure("interrupted")
+            raise
+        except Exception as error:
+            span |= tracing.failure(type(error).__name__)
+            log.exception("Call %s to %s raised", context.call_id, tool.name)
+            return failure("crashed", f"{type(error).__name__}: {error}".removesuffix(": "))
+    return await output_of(tool, value)

@@ -1,0 +1,108 @@
+"""From what a tool returned or raised, to what may leave its executor."""
+
+import asyncio
+import logging
+from typing import NamedTuple
+
+from pydantic_core import to_jsonable_python
+
+from toolbus.blobs import Blobs
+from toolbus.blobs.reading import preview
+from toolbus.blobs.store import MAX_BLOB_BYTES
+from toolbus.errors import Blocked
+from toolbus.fold.steps import MAX_CALLS_WITH_CHILDREN
+from toolbus.providers.replies import read_call
+from toolbus.tools import Context, Step, Tool, render_result, take_attachments
+from toolbus.tools.guarding import apply_guards
+from toolbus.tools.results import is_bulky, within_limit
+from toolbus.tools.secrets import scrub, scrub_json
+from toolbus.wire.attachments import Attachment
+from toolbus.wire.inbox import Outcome
+from toolbus.wire.text import encodable, shorten
+from toolbus.wire.transcript import ModelCall
+
+log = logging.getLogger(__name__)
+
+MAX_ERROR_CHARS = 10_000
+
+
+class ToolOutput(NamedTuple):
+    outcome: Outcome
+    content: str = ""
+    attachments: tuple[Attachment, ...] = ()
+    duration: float = 0
+    whole_bytes: int | None = None
+    folder: str | None = None
+    calls: tuple[ModelCall, ...] = ()
+    """If there are any, it is a step, and `content` is its state."""
+
+
+def failure(outcome: Outcome, text: str) -> ToolOutput:
+    return ToolOutput(outcome, encodable(shorten(scrub(text), MAX_ERROR_CHARS)))
+
+
+def unusable(tool: Tool, problem: str) -> ToolOutput:
+    if tool.policy.effect == "read":
+        return failure("error", f"The tool ran. {problem} Try another tool, or tell the user.")
+    return failure(
+        "ok", f"The tool ran. {problem} The action did take effect, so do not repeat it."
+    )
+
+
+async def output_of(tool: Tool, value: object) -> ToolOutput:
+    try:
+        if isinstance(value, Step):
+            return _step(value)
+        if is_bulky(value):
+            return await asyncio.to_thread(_rendered, value)
+        return _rendered(value)
+    except (TypeError, ValueError) as error:
+        log.error("A result of %s is unusable: %s", tool.name, error)
+        return unusable(tool, str(error))
+
+
+def _rendered(value: object) -> ToolOutput:
+    value, attachments = take_attachments(value)
+    return ToolOutput("ok", scrub(render_result(value)), attachments)
+
+
+def _step(step: Step) -> ToolOutput:
+    if not 0 < len(step.calls) <= MAX_CALLS_WITH_CHILDREN or not isinstance(step.state, str):
+        raise ValueError(f"A Step takes 1 to {MAX_CALLS_WITH_CHILDREN:,} calls, and text as state.")
+    calls = tuple(
+        read_call("", name, scrub_json(to_jsonable_python(arguments)), cut_off=False)
+        for name, arguments in step.calls
+    )
+    return ToolOutput("ok", encodable(scrub(step.state)), calls=calls)
+
+
+def needs_guard_or_offload(tool: Tool, ending: ToolOutput) -> bool:
+    if ending.calls or not ending.content:
+        return False
+    return bool(tool.result_guards) or len(ending.content.encode()) > tool.offload_above
+
+
+async def guard_and_offload(
+    tool: Tool, ending: ToolOutput, context: Context, blobs: Blobs | None, folder: str | None
+) -> ToolOutput:
+    """Guard the text, errors included, and then offload or cut it."""
+    try:
+        text = encodable(scrub(await apply_guards(tool.result_guards, ending.content, context)))
+    except Blocked as error:
+        problem = f"A guard withheld what it said: {error}."
+        return (
+            unusable(tool, problem) if ending.outcome == "ok" else failure(ending.outcome, problem)
+        )
+    size = len(text.encode())
+    ending = ending._replace(whole_bytes=size)
+    if blobs and folder and ending.outcome == "ok" and size > tool.offload_above:
+        data = within_limit(text, MAX_BLOB_BYTES).encode()
+        try:
+            reference = await blobs.put(folder, data)
+            return ending._replace(content=preview(data, reference), folder=folder)
+        except Exception as error:
+            log.error(
+                "Cannot store the result of call %s, so it is cut: %s", context.call_id, error
+            )
+            return ending._replace(content=within_limit(text, tool.offload_above))
+    return ending._replace(content=within_limit(text))

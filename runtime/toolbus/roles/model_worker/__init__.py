@@ -1,0 +1,265 @@
+"""The model worker: claims a request, calls the provider, and publishes the calls it makes."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from toolbus.blobs import Blobs
+from toolbus.bus import Unsendable
+from toolbus.errors import BusUnavailable
+from toolbus.fold.draft import LONGEST_WAIT
+from toolbus.fold.runs import TOO_LARGE
+from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
+from toolbus.providers import Prompt, ProviderError
+from toolbus.roles.claims import SignalListener, WorkerClaim
+from toolbus.roles.deltas import TextStream
+from toolbus.roles.model_worker.agent_code import AgentCode
+from toolbus.roles.model_worker.answers import CheckedAnswer, check_answer, without_strict_filler
+from toolbus.roles.model_worker.models import Models
+from toolbus.roles.model_worker.planning import Planner
+from toolbus.roles.model_worker.screening import choice_at, is_possible
+from toolbus.roles.role import Role
+from toolbus.roles.threads import name_task
+from toolbus.roles.work_loop import OpenRecord, TopicQueue, WorkLoop
+from toolbus.wire.base import Decoder, encode
+from toolbus.wire.ids import call_id
+from toolbus.wire.inbox import (
+    SMALL_TURN_BYTES,
+    SMALL_TURN_CALLS,
+    Plan,
+    Published,
+    Release,
+    Screened,
+    Turn,
+    TurnFailed,
+    Undeliverable,
+)
+from toolbus.wire.text import encodable, shorten
+from toolbus.wire.topics import MODEL_REQUESTS, MODEL_WORKER_GROUP
+from toolbus.wire.transcript import Entry, Prefix
+from toolbus.wire.work import REQUEST_SHAPE, ModelRequest, ScreenRequest, ToolCall
+
+log = logging.getLogger(__name__)
+
+DEFAULT_CONCURRENCY = 128
+PUBLISHED_SECONDS = 0.25
+
+
+@asynccontextmanager
+async def model_worker(
+    deployment: Namespace,
+    code: Mapping[str, Any],
+    *,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    blobs: Blobs | None = None,
+    drain_seconds: float,
+    warm_up: bool = True,
+) -> AsyncIterator[Role]:
+    """`code` holds the scripted models, guards and approval rules that agents name."""
+    async with AsyncExitStack() as stack:
+        tools = await stack.enter_async_context(ToolCatalog(deployment.bus))
+        agents = await stack.enter_async_context(AgentCatalog(deployment.bus))
+        deployment.keyring.check_against(agents.accepted_keys)
+        holds = await stack.enter_async_context(SignalListener(deployment))
+        models = Models(code)
+        stack.push_async_callback(models.close)
+        if warm_up:
+            await models.warm_up()
+        worker = _ModelWorker(deployment, Planner(tools, agents, blobs), holds, models, code)
+        lanes = {MODEL_REQUESTS.name: TopicQueue(concurrency)}
+        loop = WorkLoop[ModelRequest | ScreenRequest](
+            deployment.bus,
+            MODEL_WORKER_GROUP,
+            lanes,
+            Decoder(REQUEST_SHAPE),
+            worker.handle,
+            holds.earliest_bus_time,
+        )
+        stack.push_async_callback(loop.close, drain_seconds)
+        yield loop
+
+
+@dataclass(frozen=True, slots=True)
+class _ModelWorker:
+    deployment: Namespace
+    planner: Planner
+    holds: SignalListener
+    models: Models
+    code: Mapping[str, Any]
+
+    async def handle(self, request: ModelRequest | ScreenRequest, ticket: OpenRecord) -> None:
+        name_task(f"The code of agent {request.agent.name}, in {request.id},")
+        with self.holds.hold(request, ticket) as hold:
+            if isinstance(request, ScreenRequest):
+                if await hold.is_wanted():
+                    await self._screen_step(request, hold)
+                return
+            model = request.agent.models[request.model]
+            if wait := self.models.wait_for(model):
+                await hold.report(
+                    TurnFailed,
+                    reason="backing_off",
+                    message=f"{model.name} is failing or limiting its rate, and is left alone.",
+                    retry=True,
+                    retry_after=wait,
+                    tried=False,
+                )
+                return
+            if not await hold.claim():
+                return
+            try:
+                ended = await hold.run(self._take_turn(request, hold))
+            except asyncio.CancelledError:
+                hold.report(Release)
+                raise
+            if ended == "stopped":
+                # A sub-agent's run waits to hear whether the model had answered, and at what cost.
+                await hold.report(Release)
+            elif isinstance(ended, asyncio.Task) and not ended.cancelled():
+                ended.result()
+
+    async def _screen_step(self, request: ScreenRequest, hold: WorkerClaim) -> None:
+        """It needs no claim: doing it twice harms nothing."""
+        try:
+            code, calls = AgentCode(request, self.code), request.calls
+            plans = (await self.planner.screen(request.agent, request.prefix)).step(calls)
+            await hold.report(
+                Screened, plans=await self.planner.settle(request, code, calls, plans)
+            )
+        except Exception as error:
+            await hold.report(Undeliverable, cause=encodable(str(_as_provider_error(error))))
+
+    async def _take_turn(self, request: ModelRequest, hold: WorkerClaim) -> None:
+        try:
+            turn = await self._ask(request, hold)
+            # A call may be claimed as soon as it is published, so its turn must be in first.
+            await hold.post(turn)
+        except Exception as error:
+            failure = _as_provider_error(error)
+            log.info("Turn %s failed: %s", request.id, failure)
+            await hold.report(
+                TurnFailed,
+                reason=failure.reason,
+                message=encodable(shorten(str(failure), 2000)),
+                retry=failure.retry,
+                retry_after=failure.retry_after,
+            )
+            return
+        if not any(plan.route for plan in turn.plans):
+            return
+        if hold.may_have_lapsed or not _is_small(turn):
+            # The fold may reject this turn, and reads run unasked. So the fold publishes its calls.
+            await hold.report(Release)
+            return
+        await self._publish(request, turn, hold.latest_bus_time)
+        hold.vacate()
+        # Only a lease waits for this, so those of many turns leave in one request.
+        await asyncio.sleep(-asyncio.get_running_loop().time() % PUBLISHED_SECONDS)
+        await hold.report(Published)
+
+    async def _ask(self, request: ModelRequest, hold: WorkerClaim) -> Turn:
+        agent, code = request.agent, AgentCode(request, self.code)
+        prefix = request.prefix or await self.planner.pin(agent)
+        transcript = request.transcript
+        if guarded := await code.guard_tail(transcript):
+            transcript = (*transcript[: -len(guarded)], *guarded)
+        with closing(TextStream(self.deployment, request)) as text:
+            prompt = _prompt(request, prefix, transcript)
+            # Text that has been streamed can no longer be blocked.
+            prompt = prompt if code.output else replace(prompt, on_text=text.add)
+            completion = await self.models.complete(
+                request.id, prompt, priced=agent.limits.cost is not None
+            )
+        reply, stop = completion.reply, completion.stop
+        if agent.strict:
+            reply = without_strict_filler(reply, prefix)
+        plans: tuple[Plan, ...] = ()
+        if reply.calls:
+            screen = await self.planner.screen(agent, prefix)
+            cut_off = stop in ("truncated", "refused")
+            screened, halt = screen.turn(
+                reply.calls, transcript, prompt.tool_choice, cut_off=cut_off
+            )
+            plans = await self.planner.settle(request, code, reply.calls, screened)
+            verdict = CheckedAnswer(shown="" if code.output else None, halt=halt)
+        else:
+            verdict = await check_answer(reply.text, stop, agent, code)
+        return hold.record(
+            Turn,
+            reply=reply,
+            stop=stop,
+            usage=completion.usage,
+            plans=plans,
+            prefix=None if request.prefix else prefix,
+            streamed=text.used,
+            guarded=guarded,
+            **verdict._asdict(),
+        )
+
+    async def _publish(self, request: ModelRequest, turn: Turn, now: float) -> None:
+        sends = {}
+        for position, (asked, plan) in enumerate(zip(turn.reply.calls, turn.plans, strict=True)):
+            if plan.route and plan.policy:
+                call = ToolCall(
+                    id=call_id(request.id, request.attempt, position),
+                    attempt=1,
+                    inbox_partition=request.inbox_partition,
+                    context=request.context,
+                    expires_at=now + min(plan.policy.queue_timeout, LONGEST_WAIT),
+                    tool=plan.tool,
+                    arguments=plan.arguments_or(asked.arguments),
+                    claim=plan.policy.needs_claim,
+                    folder=request.folder if plan.offload else None,
+                )
+                sends[call.id] = self.deployment.send_call(plan.route, call)
+        for id, ack in sends.items():
+            try:
+                await ack
+            except Unsendable as error:
+                await self.deployment.post(Undeliverable(id=id, attempt=1, cause=str(error)))
+
+
+def _is_small(turn: Turn) -> bool:
+    return len(turn.plans) <= SMALL_TURN_CALLS and len(encode(turn)) <= SMALL_TURN_BYTES
+
+
+def _prompt(request: ModelRequest, prefix: Prefix, transcript: Sequence[Entry]) -> Prompt:
+    agent = request.agent
+    choice = choice_at(agent, prefix, transcript)
+    if not is_possible(choice, prefix):
+        raise ProviderError(
+            "unknown_tool",
+            f"The tool_choice of agent {agent.name!r} leaves none of the conversation's tools to "
+            "call. Name tools that the agent has and an executor has served.",
+        )
+    return Prompt(
+        model=agent.models[request.model],
+        prefix=prefix,
+        transcript=transcript,
+        stream=agent.stream,
+        max_output_tokens=agent.max_output_tokens,
+        tool_choice=choice,
+        parallel_calls=agent.parallel_calls,
+        strict=agent.strict,
+        output_schema=agent.output_schema,
+        tool_search=agent.tool_search,
+    )
+
+
+def _as_provider_error(error: Exception) -> ProviderError:
+    match error:
+        case ProviderError():
+            return error
+        case Unsendable():
+            return ProviderError("conversation_too_large", TOO_LARGE)
+        case BusUnavailable():
+            return ProviderError("connection", str(error), retry=True)
+    log.error("A model call failed unexpectedly", exc_info=error)
+    return ProviderError(
+        "model_error",
+        f"The model call failed ({type(error).__name__}: {error}). "
+        "The model worker's log has the traceback.",
+    )

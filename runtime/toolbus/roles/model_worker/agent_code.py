@@ -1,0 +1,123 @@
+"""An agent's guards and approval rules, which a model worker finds by name in its APP."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from toolbus import guards as shipped
+from toolbus.agent.toolset import matches
+from toolbus.errors import Blocked
+from toolbus.providers import ProviderError
+from toolbus.providers.replies import read_arguments
+from toolbus.tools import Context
+from toolbus.tools.guarding import Guard, apply_guards, consult
+from toolbus.tools.results import within_limit
+from toolbus.wire.agents import Guards
+from toolbus.wire.base import JsonObject
+from toolbus.wire.inbox import Plan
+from toolbus.wire.text import encodable
+from toolbus.wire.transcript import Bundle, CallOutput, Entry, Reply, UserMessage
+from toolbus.wire.work import AgentJob
+
+_SHIPPED = {f"{shipped.__name__}.{name}": getattr(shipped, name) for name in shipped.__all__}
+_NO_GUARDS = Guards()
+
+
+class AgentCode:
+    """Raises `ProviderError` if any of it is missing: an agent never runs unguarded."""
+
+    def __init__(self, job: AgentJob, loaded: Mapping[str, Any]) -> None:
+        self._job, self._loaded = job, loaded
+        names = job.agent.guards or _NO_GUARDS
+        self._input, self._arguments = self._find(names.input), self._find(names.arguments)
+        self._result, self.output = self._find(names.result), self._find(names.output)
+        self._rules = [
+            (rule.tools, self._find([rule.when] if rule.when else []))
+            for rule in job.agent.approval
+        ]
+
+    def _find(self, names: Sequence[str]) -> list[Guard]:
+        try:
+            return [_SHIPPED.get(name) or self._loaded[name] for name in names]
+        except KeyError as error:
+            raise ProviderError(
+                "missing_code",
+                f"This model worker has not loaded {error}, a guard or approval rule. Start it "
+                "with the APP that defines the agent: toolbus model-worker APP.",
+            ) from None
+
+    def _context(self, tool: str = "") -> Context:
+        return Context(values=self._job.context, tool=tool)
+
+    async def guard_tail(self, transcript: Sequence[Entry]) -> tuple[Entry, ...] | None:
+        """What no model has seen yet, if the guards changed it."""
+        if not (self._input or self._result):
+            return None
+        replies = [n for n, entry in enumerate(transcript) if isinstance(entry, Reply)]
+        tail = tuple(transcript[replies[-1] + 1 if replies else 0 :])
+        guarded = tuple([await self._guard_entry(entry) for entry in tail])
+        return None if guarded == tail else guarded
+
+    async def _guard_entry(self, entry: Entry) -> Entry:
+        if isinstance(entry, Bundle):
+            return Bundle(results=tuple([await self._guard_result(each) for each in entry.results]))
+        if not isinstance(entry, UserMessage) or entry.correction:
+            return entry
+        try:
+            text = await apply_guards(self._input, entry.text, self._context())
+        except Blocked as error:
+            raise ProviderError(
+                "input_blocked", f"A guard blocked the input: {error}. Send another message."
+            ) from None
+        return entry.model_copy(update={"text": encodable(text)})
+
+    async def _guard_result(self, result: CallOutput) -> CallOutput:
+        try:
+            text = await apply_guards(self._result, result.content, self._context(result.tool))
+        except Blocked as error:
+            text = (
+                f"The call ended as {result.status}, and a guard withheld what it said: {error}. "
+                "Do not repeat it: go on without it, or tell the user."
+            )
+            return result.model_copy(update={"content": text, "attachments": (), "found": None})
+        content = within_limit(encodable(text)) if text.strip() else "(a guard removed it all)"
+        return result.model_copy(update={"content": content})
+
+    async def guard_answer(self, text: str) -> str:
+        return encodable(await apply_guards(self.output, text, self._context()))
+
+    async def vet(self, plan: Plan, arguments: JsonObject) -> Plan:
+        """Guards come first, so that rules and approvers see what will really run."""
+        if plan.refusal or not (self._arguments or self._rules):
+            return plan
+        context = self._context(plan.tool)
+        try:
+            guarded = await apply_guards(self._arguments, arguments, context)
+            if guarded != arguments:
+                plan = plan.model_copy(update={"arguments": _storable(guarded)})
+        except Blocked as error:
+            answer = f"Not run: a guard blocked it: {error}. Change the call, or tell the user."
+            return Plan(tool=plan.tool, answer=answer, refusal="blocked", repeats=plan.repeats)
+        if plan.policy and await self._needs_approval(guarded, context):
+            policy = plan.policy.model_copy(update={"approval": True})
+            return plan.model_copy(update={"policy": policy})
+        return plan
+
+    async def _needs_approval(self, arguments: JsonObject, context: Context) -> bool:
+        for pattern, rules in self._rules:
+            if matches(context.tool, [pattern]):
+                try:
+                    if not rules or await consult(rules[0], arguments, context):
+                        return True
+                except Blocked:
+                    return True
+        return False
+
+
+def _storable(arguments: JsonObject) -> JsonObject:
+    try:
+        arguments, problem = read_arguments(arguments)
+    except TypeError as error:
+        problem = str(error)
+    if problem:
+        raise Blocked(f"it rewrote the arguments, but not as JSON ({problem})")
+    return arguments

@@ -1,0 +1,182 @@
+"""A model worker's metrics and spans. They count each call that a provider got, repeats too."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from prometheus_client import Gauge, Histogram
+
+from toolbus.providers import (
+    KEY_VARIABLES,
+    Completion,
+    Prompt,
+    Provider,
+    ProviderError,
+    Tariff,
+    find_tariff,
+    load_provider,
+)
+from toolbus.telemetry import metrics, tracing
+from toolbus.telemetry.metrics import bounded
+from toolbus.tools.loops import APP_LOOP, on_loop
+from toolbus.wire.agents import ModelSpec
+from toolbus.wire.transcript import Usage
+
+FAILURES_TO_TRIP = 5
+PROBE_SECONDS = 1.0
+LONGEST_PAUSE = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class Breaker:
+    tripped: bool = False
+    failures: int = 0
+    paused_until: float = 0
+    """What the provider asked for. It holds even if a call that was in flight succeeds."""
+    next_probe: float = 0
+
+    def admit(self, now: float) -> tuple["Breaker", float]:
+        """How long a request must wait; 0 lets it through. While tripped, one a second passes."""
+        wait = max(self.paused_until, self.next_probe if self.tripped else 0) - now
+        if wait > 0:
+            return self, wait
+        return replace(self, next_probe=now + PROBE_SECONDS) if self.tripped else self, 0
+
+    def failed(self, now: float, *, rate_limited: bool, retry_after: float | None) -> "Breaker":
+        return Breaker(
+            tripped=self.tripped or rate_limited or self.failures + 1 >= FAILURES_TO_TRIP,
+            failures=self.failures + 1,
+            paused_until=max(self.paused_until, now + min(retry_after or 0, LONGEST_PAUSE)),
+            next_probe=self.next_probe if self.tripped else now + PROBE_SECONDS,
+        )
+
+    def answered(self) -> "Breaker":
+        return Breaker(paused_until=self.paused_until)
+
+
+class Models:
+    def __init__(self, scripts: Mapping[str, Provider]) -> None:
+        self._scripts = scripts
+        self._providers: dict[tuple[str | None, ...], Provider] = {}
+        self._tariffs: dict[tuple[object, ...], Tariff | None] = {}
+        self._loading = asyncio.Lock()
+        self._breakers: defaultdict[tuple[str | None, ...], Breaker] = defaultdict(Breaker)
+        self._clock = asyncio.get_running_loop().time
+
+    async def warm_up(self) -> None:
+        """An SDK takes seconds to import, which no claimed request should have to wait for."""
+        for vendor in KEY_VARIABLES:
+            with suppress(ProviderError):
+                await self._provider(ModelSpec(name=f"{vendor}:"))
+                await find_tariff(ModelSpec(name=f"{vendor}:"))
+
+    def wait_for(self, model: ModelSpec) -> float:
+        key = _breaker_key(model)
+        self._breakers[key], wait = self._breakers[key].admit(self._clock())
+        return wait
+
+    async def complete(self, turn: str, prompt: Prompt, *, priced: bool) -> Completion:
+        model, key = prompt.model, _breaker_key(prompt.model)
+        provider = self._scripts.get(model.name) or await self._provider(model)
+        tariff = await self._tariff(model)
+        if priced and not tariff and model.name not in self._scripts:
+            raise ProviderError(
+                "unpriced_model",
+                f"The run has a cost limit, but no price is known for {model.name}. Give one with "
+                'Model(..., price={"input": ..., "output": ...}), or limit tokens instead.',
+            )
+
+        async def ask(prompt: Prompt) -> Completion:
+            # A scripted model's steps are the user's code.
+            loop = APP_LOOP.get() if model.name in self._scripts else None
+            completion = await on_loop(loop, partial(provider.complete, prompt))
+            if tariff is None:
+                return completion
+            usage = completion.usage.model_copy(update={"cost": tariff(completion.usage)})
+            return replace(completion, usage=usage)
+
+        try:
+            completion = await measured(turn, prompt, ask)
+        except ProviderError as error:
+            if error.retry:
+                self._breakers[key] = self._breakers[key].failed(
+                    self._clock(),
+                    rate_limited=error.reason == "rate_limited",
+                    retry_after=error.retry_after,
+                )
+            raise
+        self._breakers[key] = self._breakers[key].answered()
+        return completion
+
+    async def _tariff(self, model: ModelSpec) -> Tariff | None:
+        key = (model.name, model.base_url, model.price)
+        if key not in self._tariffs:
+            self._tariffs[key] = await find_tariff(model)
+        return self._tariffs[key]
+
+    async def _provider(self, model: ModelSpec) -> Provider:
+        if model.provider == "scripted":
+            raise ProviderError(
+                "unknown_provider",
+                f"This model worker has not loaded {model.name}. Start it with the APP that "
+                "defines the agent: toolbus model-worker APP.",
+            )
+        account = (model.provider, model.base_url, model.key_variable)
+        if account not in self._providers:
+            async with self._loading:
+                if account not in self._providers:
+                    self._providers[account] = await load_provider(model)
+        return self._providers[account]
+
+    async def close(self) -> None:
+        for provider in self._providers.values():
+            await provider.close()
+
+
+def _breaker_key(model: ModelSpec) -> tuple[str | None, ...]:
+    return (model.name, model.base_url, model.key_variable)
+
+
+@cache
+def _series(model: str) -> tuple[Gauge, Histogram]:
+    return metrics.MODEL_IN_FLIGHT.labels(model), metrics.MODEL_DURATION.labels(model)
+
+
+async def measured(
+    turn: str, prompt: Prompt, complete: Callable[[Prompt], Awaitable[Completion]]
+) -> Completion:
+    model, started, heard = bounded(prompt.model.name), time.perf_counter(), False
+
+    def on_text(text: str) -> None:
+        nonlocal heard
+        if not heard:
+            heard = True
+            metrics.MODEL_FIRST_TOKEN.labels(model).observe(time.perf_counter() - started)
+        prompt.on_text(text)
+
+    in_flight, duration = _series(model)
+    with tracing.model_span(turn, prompt.model.name) as span, in_flight.track_inprogress():
+        try:
+            completion = await complete(replace(prompt, on_text=on_text))
+        except Exception as error:
+            reason = error.reason if isinstance(error, ProviderError) else "model_error"
+            metrics.MODEL_ERRORS.labels(model, bounded(reason)).inc()
+            span |= tracing.failure(reason)
+            raise
+        span |= tracing.usage_attributes(completion.usage)
+    duration.observe(time.perf_counter() - started)
+    _count(bounded(prompt.prefix.agent), model, completion.usage)
+    return completion
+
+
+def _count(agent: str, model: str, usage: Usage) -> None:
+    if usage.input_tokens or usage.output_tokens:
+        for name, amount in usage:
+            if name != "cost":
+                metrics.MODEL_TOKENS.labels(agent, model, name.removesuffix("_tokens")).inc(amount)
+    if usage.cost is not None:
+        metrics.MODEL_COST.labels(agent, model).inc(usage.cost)

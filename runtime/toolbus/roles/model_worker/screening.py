@@ -1,0 +1,201 @@
+"""Noticing that a model makes the same call again and again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from toolbus.agent.toolset import allows, matches
+from toolbus.fold import texts
+from toolbus.wire.agents import AgentSpec, ToolChoice
+from toolbus.wire.ids import portable_name
+from toolbus.wire.inbox import Ending, Plan
+from toolbus.wire.reports import Refusal
+from toolbus.wire.text import shorten, suggest
+from toolbus.wire.tools import CALL_TOOL, READ_RESULT, ToolEntry, ToolPolicy
+from toolbus.wire.transcript import Entry, ModelCall, Prefix, Reply, UserMessage
+
+UNANSWERED = "(a built-in tool has yet to answer)"
+
+_AUTO = ToolChoice()
+# An agent's run has limits of its own, so only `approval` means anything here.
+_FOR_AGENTS = ToolPolicy(effect="write", timeout=1, queue_timeout=1, retries=0)
+_CUT_OFF = (
+    "Not run: your reply was cut off, so the arguments may be incomplete. "
+    "Call again with shorter arguments, or fewer calls at once."
+)
+
+
+class _No(NamedTuple):
+    reason: Refusal
+    text: str
+
+
+@dataclass(frozen=True)
+class Screen:
+    agent: AgentSpec
+    prefix: Prefix
+    tools: Mapping[str, ToolEntry]
+    agents: Mapping[str, AgentSpec] = field(default_factory=dict)
+
+    def turn(
+        self,
+        calls: Sequence[ModelCall],
+        transcript: Sequence[Entry],
+        choice: ToolChoice,
+        *,
+        cut_off: bool,
+    ) -> tuple[list[Plan], Ending | None]:
+        """The plans, and why the run must stop if it must.
+
+        Not every API can express a choice, and not every server honours one. This does.
+        """
+        limit = self.agent.limits.calls_per_turn if self.agent.parallel_calls else 1
+        offload = READ_RESULT.name in self.prefix.built_in
+        plans = [
+            self._plan(call, self._ruled_out(position, limit, choice, cut_off), choice, n, offload)
+            for position, (call, n) in enumerate(
+                zip(calls, count_repeats(calls, transcript, limit), strict=True)
+            )
+        ]
+        stuck = [plan for plan in plans if plan.refusal == "loop" and plan.repeats > WARN_AFTER]
+        if not stuck:
+            return plans, None
+        problem = (
+            f"The model called {stuck[0].tool} with the same arguments in four turns, despite a "
+            "warning. Make its result say what to do next, or give it polling=True if repeating "
+            "is its purpose."
+        )
+        stopped = _No("loop", texts.LOOP_STOP)
+        plans = [_refused(plan.tool, stopped, plan.repeats) for plan in plans]
+        return plans, Ending(reason="loop", text=problem)
+
+    def step(self, calls: Sequence[ModelCall]) -> list[Plan]:
+        """A tool's calls are code's, which may repeat itself and wants its results whole."""
+        limit = self.agent.limits.calls_per_turn
+        chosen = self.agent.tool_choice
+        among = None
+        if chosen.mode == "auto" and chosen.among is not None:
+            among = tuple(name for name in self._reach.values() if matches(name, chosen.among))
+        choice = ToolChoice(among=among)
+        return [
+            self._plan(call, self._ruled_out(position, limit, _AUTO, False), choice, 0, False)
+            for position, call in enumerate(calls)
+        ]
+
+    @cached_property
+    def _reach(self) -> dict[str, str]:
+        """Real names by the names that a model sees."""
+        names = [tool.name for tool in self.prefix.tools]
+        if self.agent.tool_search:
+            names += [name for name in self.tools if allows(self.agent, name)]
+        return {portable_name(name): name for name in names}
+
+    def _ruled_out(
+        self, position: int, limit: int, choice: ToolChoice, cut_off: bool
+    ) -> _No | None:
+        if cut_off:
+            return _No("cut_off", _CUT_OFF)
+        if choice.mode == "none":
+            return _No("not_allowed", "Not run: no tool may be used here. Answer in text.")
+        if position >= limit:
+            most = f"{limit} calls" if limit > 1 else "one call"
+            text = f"Not run: a turn takes at most {most}. Make this one in the next."
+            return _No("not_allowed", text)
+        return None
+
+    def _plan(
+        self, given: ModelCall, no: _No | None, choice: ToolChoice, repeats: int, offload: bool
+    ) -> Plan:
+        call = self._unwrapped(given)
+        name = self._reach.get(portable_name(call.name))
+        entry = self.tools.get(name) if name and allows(self.agent, name) else None
+        if not no and repeats >= WARN_AFTER and not (entry and entry.polling):
+            no = _No("loop", texts.LOOP_WARNING)
+        if name is None:
+            unknown = shorten(call.name, 128)
+            text = f"There is no tool named {unknown!r}. {suggest(unknown, list(self._reach))}"
+            return _refused(unknown, no or _No("unknown_tool", text), repeats)
+        if no := no or self._objection(call, name, choice):
+            return _refused(name, no, repeats)
+        arguments = None if call is given else call.arguments
+        if name in self.prefix.built_in:
+            return Plan(tool=name, arguments=arguments, repeats=repeats, answer=UNANSWERED)
+        if name in self.prefix.agents and name in self.agents:
+            agent = self.agents[name]
+            return Plan(
+                tool=name, arguments=arguments, repeats=repeats, agent=agent, policy=_FOR_AGENTS
+            )
+        if entry is None:
+            text = "Not run: this tool is no longer available. Go on without it."
+            return _refused(name, _No("unknown_tool", text), repeats)
+        return Plan(
+            tool=name,
+            arguments=arguments,
+            repeats=repeats,
+            route=entry.route,
+            policy=entry.policy,
+            offload=offload,
+        )
+
+    def _unwrapped(self, call: ModelCall) -> ModelCall:
+        if call.name == CALL_TOOL.name and call.name in self.prefix.built_in:
+            match call.arguments:
+                case {"name": str(name), "arguments": dict(arguments)}:
+                    return ModelCall(name=name, arguments=arguments)
+        return call
+
+    def _objection(self, call: ModelCall, name: str, choice: ToolChoice) -> _No | None:
+        if choice.among is not None and name not in choice.among:
+            allowed = ", ".join(map(portable_name, choice.among[:20]))
+            text = f"Not run: this tool may not be used here. Choose from: {allowed}."
+            return _No("not_allowed", text)
+        if call.problem:
+            return _No(
+                "invalid_arguments",
+                f"Not run: {shorten(call.problem, 500).rstrip('.')}. "
+                "Call again with one JSON object as the arguments.",
+            )
+        return None
+
+
+def _refused(tool: str, no: _No, repeats: int) -> Plan:
+    return Plan(tool=tool, answer=no.text, refusal=no.reason, repeats=repeats)
+
+
+def choice_at(agent: AgentSpec, prefix: Prefix, transcript: Sequence[Entry]) -> ToolChoice:
+    """A call is forced only in answer to the user. Forced at every turn, a run could not end."""
+    wanted, last = agent.tool_choice, transcript[-1]
+    if wanted.mode == "required" and (not isinstance(last, UserMessage) or last.correction):
+        return ToolChoice()
+    if wanted.among is None:
+        return wanted
+    among = tuple(tool.name for tool in prefix.tools if matches(tool.name, wanted.among))
+    if among and wanted.mode == "auto" and READ_RESULT.name in prefix.built_in:
+        among += (READ_RESULT.name,)
+    return ToolChoice(mode=wanted.mode, among=among)
+
+
+def is_possible(choice: ToolChoice, prefix: Prefix) -> bool:
+    return choice.among != () and (choice.mode != "required" or bool(prefix.tools))
+
+
+WARN_AFTER = 2
+
+
+def count_repeats(
+    calls: Sequence[ModelCall], transcript: Sequence[Entry], per_turn: int
+) -> list[int]:
+    """For each call, how many earlier turns of the run made it.
+
+    A call beyond a turn's limit does not count, as the model was told to make it again.
+    """
+    counts = [0] * len(calls)
+    asked = [(call.name, call.arguments) for call in calls]
+    for entry in reversed(transcript):
+        if isinstance(entry, UserMessage) and not entry.correction:
+            break
+        if isinstance(entry, Reply):
+            made = [(call.name, call.arguments) for call in entry.calls[:per_turn]]
+            counts = [count + (call in made) for count, call in zip(counts, asked, strict=True)]
+    return counts

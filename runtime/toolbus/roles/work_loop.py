@@ -1,0 +1,339 @@
+"""The consumer loop that model workers and executors share.
+
+Many records are in flight and finish in any order. Polling never stops; a full lane pauses its
+partitions instead. Work that has started goes on through a rebalance.
+"""
+
+import asyncio
+import logging
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from toolbus.bus import Bus, Delivery, Partition
+from toolbus.errors import BusUnavailable
+from toolbus.fold.timers import SUSPECT_AFTER
+from toolbus.roles.dead_letters import send_dead_letter
+from toolbus.roles.role import Role
+from toolbus.telemetry.logs import WORK
+from toolbus.wire.base import KIB, MIB, Decoder, NewerFormat, Unreadable
+from toolbus.wire.work import Job
+
+
+class OpenOffsets:
+    """For one partition, from its assignment to its revocation."""
+
+    def __init__(self) -> None:
+        self.committable: int | None = None
+        self._open: deque[int] = deque()
+        self._settled: set[int] = set()
+
+    def open(self, offset: int) -> None:
+        self._open.append(offset)
+
+    def settle(self, offset: int) -> None:
+        self._settled.add(offset)
+        while self._open and self._open[0] in self._settled:
+            first = self._open.popleft()
+            self._settled.remove(first)
+            self.committable = first + 1
+
+
+log = logging.getLogger(__name__)
+
+J = TypeVar("J", bound=Job)
+
+MAX_WAITING_RECORDS = 1000
+MAX_WAITING_BYTES = 32 * MIB
+MAX_UNSENT_ANSWER_BYTES = 256 * KIB
+COMMIT_SECONDS = 0.5
+# Long enough for running work to get its first lease in, so the next owner need not repeat it.
+HANDOVER_SECONDS = 2.5
+# Work that goes on for this long after its timeout is taken to hang.
+HUNG_SECONDS = 5.0
+
+
+@dataclass(eq=False, slots=True)
+class OpenRecord:
+    """One record's place in the loop."""
+
+    record: Delivery
+    ledger: OpenOffsets
+    on_settled: Callable[[], None]
+    on_done: Callable[["OpenRecord"], None]
+    has_slot: bool = False
+    settled: bool = False
+    may_be_repeat: bool = False
+    """The record was there before this worker got the partition, so another may have begun it."""
+    straggler: asyncio.Task[Any] | None = None
+    """Work that was told to stop. It keeps the slot until it really has."""
+    deadline: float = float("inf")
+    """When that work should have ended, by the event loop's clock."""
+
+    def vacate(self) -> None:
+        """Call when only an acknowledgement is left to wait for."""
+        self.on_done(self)
+
+    def settle(self) -> None:
+        """Call once the inbox knows enough that the record need not be delivered again."""
+        if not self.settled:
+            self.settled = True
+            self.ledger.settle(self.record.offset)
+            self.on_settled()
+
+
+@dataclass(slots=True)
+class TopicQueue:
+    """One topic's limits, and its records that have not started."""
+
+    concurrency: int
+    rate: float | None = None
+    waiting: deque[tuple[Any, OpenRecord]] = field(default_factory=deque)
+    suspects: deque[tuple[Any, OpenRecord]] = field(default_factory=deque)
+    """Jobs that may be what kills workers. They wait apart, since only one may run at a time."""
+    waiting_bytes: int = 0
+    running: int = 0
+    paused: bool = False
+    next_start: float = 0
+    timer: asyncio.TimerHandle | None = None
+
+    @property
+    def fullness(self) -> float:
+        records = len(self.waiting) + len(self.suspects)
+        return max(records / MAX_WAITING_RECORDS, self.waiting_bytes / MAX_WAITING_BYTES)
+
+
+class WorkLoop(Role, Generic[J]):
+    def __init__(
+        self,
+        bus: Bus,
+        group: str,
+        lanes: Mapping[str, TopicQueue],
+        decode: Decoder[J],
+        handle: Callable[[J, OpenRecord], Awaitable[None]],
+        earliest_bus_time: Callable[[], float],
+    ) -> None:
+        self._earliest_bus_time = earliest_bus_time
+        self._bus, self._lanes, self._decode, self._handle = bus, lanes, decode, handle
+        self._loop = asyncio.get_running_loop()
+        self._ledgers: dict[Partition, OpenOffsets] = {}
+        self._committed: dict[Partition, int] = {}
+        self._halted: dict[Partition, str] = {}
+        self._tasks: dict[asyncio.Task[None], OpenRecord] = {}
+        self._stragglers: dict[asyncio.Task[Any], OpenRecord] = {}
+        self._suspect: OpenRecord | None = None
+        self._ends_at_start: dict[Partition, int] = {}
+        self._asking_ends: asyncio.Task[None] | None = None
+        self._progress = asyncio.Event()
+        self._uncommitted = asyncio.Event()
+        self._committer = asyncio.create_task(self._keep_committing())
+        self._subscription = bus.subscribe(group, list(lanes), self)
+
+    def problem(self) -> str | None:
+        """Why the role is not ready, if it is not."""
+        if not self._subscription.joined:
+            return "not in its consumer group"
+        if self._asking_ends and not self._asking_ends.done():
+            return "taking up its partitions"
+        return next(iter(self._halted.values()), None)
+
+    def failure(self) -> str | None:
+        """A thread cannot be stopped, so only a restart frees the slots of calls that hang."""
+        overdue = self._loop.time() - HUNG_SECONDS
+        hung = Counter(
+            ticket.record.partition.topic
+            for ticket in self._stragglers.values()
+            if ticket.deadline < overdue
+        )
+        for topic, count in hung.items():
+            if count >= self._lanes[topic].concurrency:
+                return f"all {count} slots of {topic} hold calls that hang past their timeout"
+        return None
+
+    def assigned(self, partitions: Collection[Partition]) -> None:
+        self._ledgers = {partition: OpenOffsets() for partition in partitions}
+        self._committed, self._halted, self._ends_at_start = {}, {}, {}
+        if self._asking_ends:
+            self._asking_ends.cancel()
+        self._asking_ends = self._loop.create_task(self._ask_ends())
+
+    async def _ask_ends(self) -> None:
+        """Without an answer, every record counts as a possible repeat, which is only slower."""
+        with suppress(BusUnavailable):
+            self._ends_at_start = await self._bus.ends(list(self._ledgers))
+
+    def reconnected(self) -> None:
+        return
+
+    def deliver(self, records: Sequence[Delivery]) -> None:
+        for record in records:
+            if record.partition not in self._halted:
+                self._admit(record)
+        for topic in dict.fromkeys(record.partition.topic for record in records):
+            self._pump(topic)
+
+    async def revoked(self) -> None:
+        for lane in self._lanes.values():
+            lane.waiting.clear()
+            lane.suspects.clear()
+            lane.waiting_bytes, lane.paused = 0, False
+        try:
+            async with asyncio.timeout(HANDOVER_SECONDS):
+                while not all(ticket.settled for ticket in self._tasks.values()):
+                    self._progress.clear()
+                    await self._progress.wait()
+        except TimeoutError:
+            log.info("Handing over records that are still open; they will be delivered again")
+        await self._commit()
+        self._ledgers = {}
+
+    def _admit(self, record: Delivery) -> None:
+        ticket = OpenRecord(
+            record, self._ledgers[record.partition], self._on_settled, self._on_done
+        )
+        try:
+            job = self._decode(record.value)
+        except NewerFormat as error:
+            topic, number = record.partition
+            self._halted[record.partition] = problem = f"{topic}:{number} is paused: {error}"
+            self._subscription.pause(record.partition)
+            log.error("%s", problem)
+            return
+        except Unreadable as error:
+            self._spawn(self._bury(ticket, str(error)), ticket)
+        else:
+            lane = self._lanes[record.partition.topic]
+            is_suspect = (job.workers_lost or 0) >= SUSPECT_AFTER
+            (lane.suspects if is_suspect else lane.waiting).append((job, ticket))
+            lane.waiting_bytes += len(record.value or b"")
+        ticket.ledger.open(record.offset)
+
+    def _pump(self, topic: str) -> None:
+        lane = self._lanes[topic]
+        while lane.running < lane.concurrency and lane.timer is None:
+            queue = lane.suspects if lane.suspects and not self._suspect else lane.waiting
+            if not queue:
+                break
+            job, ticket = queue[0]
+            expired = job.expires_at is not None and job.expires_at < self._earliest_bus_time()
+            if lane.rate and not expired:
+                if (wait := lane.next_start - self._loop.time()) > 0:
+                    lane.timer = self._loop.call_later(wait, self._on_rate_timer, topic)
+                    break
+                lane.next_start = self._loop.time() + 1 / lane.rate
+            queue.popleft()
+            lane.waiting_bytes -= len(ticket.record.value or b"")
+            if expired:
+                # The aggregator answers it with a timeout; running it would only slow the rest.
+                ticket.settle()
+            else:
+                lane.running += 1
+                ticket.has_slot = True
+                end = self._ends_at_start.get(ticket.record.partition, float("inf"))
+                ticket.may_be_repeat = ticket.record.offset < end
+                self._suspect = ticket if queue is lane.suspects else self._suspect
+                self._spawn(self._work(job, ticket), ticket)
+        self._regulate(topic, lane)
+
+    def _on_rate_timer(self, topic: str) -> None:
+        self._lanes[topic].timer = None
+        self._pump(topic)
+
+    def _regulate(self, topic: str, lane: TopicQueue) -> None:
+        paused = lane.fullness >= (0.5 if lane.paused else 1)
+        if paused == lane.paused:
+            return
+        lane.paused = paused
+        for partition in self._ledgers:
+            if partition.topic == topic and partition not in self._halted:
+                (self._subscription.pause if paused else self._subscription.resume)(partition)
+
+    def _spawn(self, work: Coroutine[Any, Any, None], ticket: OpenRecord) -> None:
+        task = self._loop.create_task(work)
+        self._tasks[task] = ticket
+        task.add_done_callback(self._tasks.pop)
+
+    async def _work(self, job: J, ticket: OpenRecord) -> None:
+        WORK.set(job.id)
+        try:
+            await self._handle(job, ticket)
+            ticket.settle()
+        except Exception as error:
+            log.exception("Handling %s failed", job.id)
+            await self._bury(ticket, repr(error))
+        finally:
+            self._leave(ticket)
+            if self._suspect is ticket:
+                self._suspect = None
+                for topic in self._lanes:
+                    self._pump(topic)
+
+    def _on_done(self, ticket: OpenRecord) -> None:
+        # If the bus falls behind, slots stay taken, so that answers do not pile up.
+        if self._bus.backlog < MAX_UNSENT_ANSWER_BYTES:
+            self._leave(ticket)
+
+    def _leave(self, ticket: OpenRecord) -> None:
+        if not ticket.has_slot:
+            return
+        ticket.has_slot, topic = False, ticket.record.partition.topic
+        if ticket.straggler and not ticket.straggler.done():
+            self._stragglers[ticket.straggler] = ticket
+            ticket.straggler.add_done_callback(lambda task: self._free_slot(topic, task))
+        else:
+            self._free_slot(topic, ticket.straggler)
+
+    def _free_slot(self, topic: str, straggler: asyncio.Task[Any] | None) -> None:
+        if straggler:
+            self._stragglers.pop(straggler, None)
+            if not straggler.cancelled() and (error := straggler.exception()):
+                log.warning("Work that was told to stop then failed", exc_info=error)
+        self._lanes[topic].running -= 1
+        self._pump(topic)
+
+    async def _bury(self, ticket: OpenRecord, cause: str) -> None:
+        await send_dead_letter(self._bus, ticket.record, cause)
+        ticket.settle()
+
+    def _on_settled(self) -> None:
+        self._progress.set()
+        self._uncommitted.set()
+
+    async def _keep_committing(self) -> None:
+        while True:
+            await self._uncommitted.wait()
+            await asyncio.sleep(COMMIT_SECONDS)
+            self._uncommitted.clear()
+            await self._commit()
+
+    async def _commit(self) -> None:
+        offsets = {
+            partition: ledger.committable
+            for partition, ledger in self._ledgers.items()
+            if ledger.committable and ledger.committable != self._committed.get(partition)
+        }
+        if not offsets:
+            return
+        if await self._subscription.commit(offsets):
+            self._committed.update(offsets)
+        else:
+            self._uncommitted.set()
+
+    async def close(self, drain_seconds: float) -> None:
+        """Leave the group, let running work finish, and interrupt what is left after the wait."""
+        try:
+            await self._subscription.close()
+            if self._tasks:
+                await asyncio.wait(list(self._tasks), timeout=drain_seconds)
+        finally:
+            unfinished = [self._committer, *self._tasks, *filter(None, [self._asking_ends])]
+            for task in unfinished:
+                task.cancel()
+            await asyncio.wait(unfinished)
+            if self._stragglers:
+                # Gives them a moment to clean up. A thread cannot be stopped, only left behind.
+                await asyncio.wait(list(self._stragglers), timeout=0.2)
+            for straggler in list(self._stragglers):
+                straggler.cancel()

@@ -1,0 +1,104 @@
+import kubernetes_validate
+import pytest
+import yaml
+
+from tests.deployment.chart import CHART, EXAMPLE, helm, render
+from tests.project.pages import blocks, read
+from toolbus.wire.topics import tool_topic, toolkit_topic
+
+ODD_NAMES = ["crm.find", "9lives", "a/" * 40]
+EVERYTHING = {
+    "kafka": {"mutualTls": True},
+    "blobs": "s3://bucket",
+    "gateway": {"webhookSecret": "hook"},
+    "applyAgents": {"app": "my.agents"},
+    "defaults": {"imagePullSecrets": ["pull"], "env": {"BIG": 10_000_000, "TEXT": 'a: "b"\n'}},
+    "monitoring": {"costAlertDollarsPerHour": 7.5},
+    "executors": {
+        "odd": {"app": "odd.py", "tools": ODD_NAMES, "secretFiles": "odd-keys", "drain": 600},
+        "time": {"mcpServers": {"time": {"command": "mcp-server-time"}}},
+        "crm": {"sidecar": {"url": "http://127.0.0.1:9000", "container": {"image": "crm:1"}}},
+        "fixed": {"app": "fixed.py", "autoscaling": {"enabled": False}, "replicas": 0},
+    },
+}
+CUSTOM_KINDS = {"ScaledObject", "TriggerAuthentication", "ServiceMonitor", "PrometheusRule"}
+
+
+@pytest.mark.parametrize("flags", [[], ["--values", EXAMPLE]])
+def test_helm_lint_is_clean(flags):
+    done = helm("lint", "--strict", CHART, *flags)
+
+    assert done.returncode == 0, done.stdout
+
+
+def test_manifests_fit_kubernetes_schemas_and_pods_are_confined():
+    manifests = render(EVERYTHING)
+
+    assert {kind for kind, _ in manifests} > CUSTOM_KINDS
+    for (kind, name), manifest in [*manifests.items(), *render(example=False).items()]:
+        if kind not in CUSTOM_KINDS:
+            kubernetes_validate.validate(manifest, "1.33", strict=True)
+        if kind in ("Deployment", "Job"):
+            pod = manifest["spec"]["template"]["spec"]
+            env = {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
+            assert pod["terminationGracePeriodSeconds"] > int(env["TOOLBUS_DRAIN"])
+            assert pod["securityContext"]["runAsNonRoot"]
+            for container in pod["containers"] + pod.get("initContainers", []):
+                assert container["securityContext"]["readOnlyRootFilesystem"]
+            assert (
+                env.get("TOOLBUS_KAFKA_PASSWORD") is None
+                and env.get("BIG", "10000000") == "10000000"
+            )
+            assert "executor" not in name or "TOOLBUS_SIGNING_KEY" not in env
+    assert "[1h])) > 7.5" in str(manifests["PrometheusRule", "shop"])
+
+
+def test_each_executor_scales_to_zero_by_the_topics_that_it_really_has():
+    manifests = render(EVERYTHING)
+
+    def topics(name):
+        spec = manifests["ScaledObject", f"shop-executor-{name}"]["spec"]
+        assert spec["minReplicaCount"] == 0
+        assert "replicas" not in manifests["Deployment", spec["scaleTargetRef"]["name"]]["spec"]
+        assert {t["metadata"]["consumerGroup"] for t in spec["triggers"]} == {
+            f"toolbus.executor.{name}"
+        }
+        return [each["metadata"]["topic"].removeprefix("toolbus.") for each in spec["triggers"]]
+
+    assert topics("odd") == [tool_topic(name).name for name in ODD_NAMES]
+    assert topics("time") + topics("crm") == [toolkit_topic(name).name for name in ("time", "crm")]
+    assert ("ScaledObject", "shop-executor-fixed") not in manifests
+    assert manifests["Deployment", "shop-executor-fixed"]["spec"]["replicas"] == 0
+
+
+def test_adding_a_tool_is_one_entry_and_changes_no_other_manifest():
+    before, after = (
+        render(),
+        render({"executors": {"mail": {"app": "mail.py", "tools": ["mail_send"]}}}),
+    )
+
+    assert {key: after[key] for key in before} == before
+    assert {name for _, name in after.keys() - before.keys()} == {"shop-executor-mail"}
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"executors": {"mail": {"tools": ["mail_send"]}}}, "app"),
+        ({"executors": {"Mail_1": {"app": "mail.py"}}}, "Mail_1"),
+        ({"executors": {"mail": {"app": "mail.py"}}}, "List its `tools`"),
+        ({"aggregator": {"replica": 3}}, "replica"),
+        ({"gateway": {"tokensSecret": ""}}, "needs gateway.tokensSecret"),
+        ({"kafka": {"bootstrapServers": "kafka://a:1"}}, "bootstrapServers"),
+    ],
+)
+def test_bad_values_are_refused(values, cause):
+    done = helm("template", "shop", CHART, "--values", EXAMPLE, values=values)
+
+    assert done.returncode == 1 and cause in done.stderr
+
+
+def test_the_example_of_the_docs_renders():
+    (example,) = (body for kind, body in blocks(read("docs/kubernetes.md")) if kind == "yaml")
+
+    assert ("ScaledObject", "shop-executor-crm") in render(yaml.safe_load(example))

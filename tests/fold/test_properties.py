@@ -1,0 +1,224 @@
+"""What holds for the fold whatever valid records it is given."""
+
+import copy
+import random
+from collections import Counter
+
+import pytest
+
+from tests.fold.scenario import GATED, IDEMPOTENT, READ, WORKER, WRITE
+from toolbus.fold import size
+from toolbus.fold.commands import FoldFailed
+from toolbus.fold.draft import Place
+from toolbus.fold.state import Snapshot, encode_snapshot
+from toolbus.fold.step import step
+from toolbus.fold.timers import timers
+from toolbus.wire import inbox
+from toolbus.wire.agents import AgentSpec, ModelSpec, RunLimits
+from toolbus.wire.base import Value, encode
+from toolbus.wire.events import RunFinished, RunRepeated, RunSubmitted
+from toolbus.wire.ids import conversation_key, run_id
+from toolbus.wire.reports import Approval
+from toolbus.wire.tools import Route
+from toolbus.wire.transcript import ModelCall, Prefix, Reply, Usage, UserMessage
+
+LIMIT, MARGIN = 30_000, 30_000
+HUGE = 1.7e308
+RUNS = [run_id("conversation", str(number)) for number in range(40)]
+
+
+class Records:
+    """Draws records that are mostly about the work that is open, and otherwise arbitrary."""
+
+    def __init__(self, seed):
+        self._dice = random.Random(seed)
+        self.pick, self.chance = self._dice.choice, lambda share: self._dice.random() < share
+
+    def text(self):
+        return self.pick(["", "a", 'é"\n\0', "x" * 600] * 4 + ["😀" * 2000, "y" * 40_000])
+
+    def arguments(self):
+        return self.pick([{}, {"input": self.text()}, {"input": 1}, {"n": [None, 1.5, {}]}])
+
+    def seconds(self):
+        return self.pick([0.001, 5, 3600, HUGE])
+
+    def usage(self):
+        return Usage(input_tokens=self.pick([0, 7, 10**30]), cost=self.pick([None, 0.5]))
+
+    def some(self, draw, counts=(0, 1, 1, 2, 3)):
+        return tuple(draw() for _ in range(self.pick(counts)))
+
+    def agent(self):
+        waits = {
+            name: self.seconds() for name in ("duration", "approval_wait", "conversation_idle")
+        }
+        limits = RunLimits(turns=self.pick([1, 50]), tokens=self.pick([None, None, 20]), **waits)
+        fallbacks = self.some(lambda: ModelSpec(name="b:second"), (0, 1))
+        model = ModelSpec(name="a:first")
+        return AgentSpec(name=self.pick("ab"), model=model, fallbacks=fallbacks, limits=limits)
+
+    def policy(self):
+        policy = self.pick([READ, WRITE, IDEMPOTENT, GATED])
+        return policy.model_copy(update={"queue_timeout": self.seconds()})
+
+    def call(self):
+        return ModelCall(name="tool", arguments=self.arguments())
+
+    def plan(self):
+        where = self.pick(
+            [{"route": Route(topic="tool.tool", partitions=1), "policy": self.policy()}] * 4
+            + [{"agent": self.agent(), "policy": self.policy()}] * 2
+            + [{"answer": self.text() or "-", "refusal": self.pick([None, "blocked"])}]
+        )
+        return inbox.Plan(tool="tool", arguments=self.pick([None, self.arguments()]), **where)
+
+    def ending(self):
+        return self.pick([None] * 4 + [inbox.Ending(reason=self.pick([None, "x"]), text="end")])
+
+    def message(self):
+        return inbox.Message(
+            id=self.pick(RUNS),
+            conversation="conversation",
+            agent=self.agent(),
+            input=self.text(),
+            context=self.pick([{}] * 5 + [{"tenant": "other"}]),
+            resumes=self.pick(RUNS) if self.chance(0.1) else None,
+            parent=f"{RUNS[0]}-1-1-0" if self.chance(0.2) else None,
+            stamp=self.pick([None, 1, 2, 3]),
+            derived=self.chance(0.05),
+            repin=self.chance(0.1),
+        )
+
+    def turn(self, **about):
+        calls = self.some(self.call)
+        return inbox.Turn(
+            reply=Reply(model="a:first", text=self.text(), calls=calls),
+            plans=tuple(self.plan() for _ in calls),
+            stop=self.pick(["done"] * 6 + ["paused", "truncated", "refused"]),
+            usage=self.usage(),
+            prefix=self.pick([None, *[Prefix(agent="a", instructions="", tools=())] * 3]),
+            correction=self.pick([None, None, "Again."]),
+            guarded=self.some(lambda: UserMessage(text="-"), (0, 0, 0, 1, 5)) or None,
+            halt=self.ending() if self.chance(0.3) else None,
+            **about,
+        )
+
+    def report(self, work):
+        about = {
+            "id": work.id,
+            "attempt": work.attempt if self.chance(0.9) else self.pick([-1, 0, 1, 2]),
+            "nonce": work.nonce if work.nonce and self.chance(0.8) else self.pick("abc"),
+        }
+        arguments = getattr(work, "arguments", None)
+        outcome = self.pick(["ok"] * 4 + ["error", "invalid", "crashed", "timeout", "interrupted"])
+        elapsed = self.pick([0, 2, -HUGE, HUGE])
+        failure = {"reason": self.pick(["x", "bad_request", "input_blocked"]), "message": "-"}
+        failure |= {"retry": self.chance(0.5), "retry_after": self.pick([None, self.seconds()])}
+        return self.pick(
+            [lambda: inbox.Claim(worker=WORKER, arguments=arguments, **about)] * 6
+            + [lambda: self.turn(**about)] * 6
+            + [lambda: inbox.Result(outcome=outcome, content=self.text(), **about)] * 3
+            + [lambda: inbox.Screened(plans=self.some(self.plan, (1, 1, 2)), **about)] * 3
+            + [
+                lambda: inbox.Claim(worker=WORKER, inquiry="redelivered", **about),
+                lambda: inbox.Claim(worker=WORKER, policy=READ, arguments=arguments, **about),
+                lambda: inbox.Lease(worker=WORKER, elapsed=elapsed, **about),
+                lambda: inbox.Release(**about),
+                lambda: inbox.Published(**about),
+                lambda: inbox.Undeliverable(cause=self.text(), **about),
+                lambda: inbox.TurnFailed(tried=self.chance(0.8), **failure, **about),
+                lambda: inbox.StepReport(calls=(self.call(),), state=self.text(), **about),
+                lambda: inbox.StepReport(calls=(self.call(),), **about),
+                lambda: inbox.Decision(id=work.id, approve=self.chance(0.7)),
+                lambda: self.child_report(work.id),
+                lambda: self.child_report(work.id),
+            ]
+        )()
+
+    def child_report(self, id):
+        def approval():
+            call = f"{RUNS[1]}-1-1-{self.pick('012')}"
+            return Approval(call=call, tool="t", arguments=self.arguments(), expires_at=1)
+
+        number, waiting = self.pick(range(6)), self.some(approval)
+        return inbox.ChildReport(
+            id=id, number=number, spent=self.usage(), waiting=waiting, ending=self.ending()
+        )
+
+    def next(self, state):
+        run, key = state and state.run, conversation_key(RUNS[0])
+        if not state or self.chance(0.06 if run else 0.8):
+            return self.message()
+        if run and run.awaited and self.chance(0.7):
+            return self.child_report(self.pick(run.awaited)[0])
+        if run and (work := [*filter(None, [run.model]), *run.calls.values()]) and self.chance(0.9):
+            return self.report(self.pick(work))
+        if (armed := list(timers(state))) and self.chance(0.7):
+            return inbox.TimerFired(**self.pick(armed)._asdict())
+        id = run.id if run and self.chance(0.6) else self.pick([key, *RUNS])
+        aborts = [inbox.Abort(id=id, cause="-", snapshot_bytes=n) for n in (None, 1, LIMIT)]
+        return self.pick([inbox.Cancel(id=id)] * 4 + [inbox.Delete(id=key, stamp=1), *aborts])
+
+
+def is_refused(record, commands):
+    if not isinstance(record, inbox.Message) or record.derived:
+        return False
+    ends = [each for each in commands if isinstance(each, RunFinished) and each.run == record.id]
+    is_repeat = any(isinstance(each, RunRepeated) for each in commands)
+    return is_repeat or any(end.seq == 2 and not end.result.turns for end in ends)
+
+
+def fold_arbitrary_records(seed):
+    records, state, now, seen = Records(seed), None, 1000.0, Counter()
+    open_runs = set()
+    for position in range(150):
+        record = inbox.read_inbox(encode(records.next(state)))
+        now += records.pick([0, 0.01, 10, 4000])
+        place, before, untouched = Place(0, position, now), state, copy.deepcopy(state)
+        state, commands = step(before, record, place)
+
+        assert [each.error for each in commands if isinstance(each, FoldFailed)] == []
+        assert before == untouched, "the fold is pure"
+        if is_refused(record, commands):
+            assert state == before
+            seen["refused"] += 1
+        snapshot = encode_snapshot(state)
+        assert Snapshot.model_validate_json(snapshot).state == state
+        restored = Snapshot.model_validate_json(encode_snapshot(before)).state
+        assert step(restored, record, place) == (state, commands), "a replay differs"
+        if state:
+            assert size.size_of(state) == len(snapshot) <= LIMIT + MARGIN
+            assert timers(state) or state.run.parked_since, "nothing will ever move it on"
+        for command in commands:
+            if isinstance(command, Value):
+                assert type(command).model_validate_json(encode(command)) == command
+            if isinstance(command, RunSubmitted):
+                open_runs.add(command.run)
+            elif isinstance(command, RunFinished):
+                open_runs.remove(command.run)
+                seen[command.result.reason] += 1
+            seen[type(command).__name__] += 1
+        assert open_runs == {run.id for run in (state and (state.run, *state.queue)) or () if run}
+    return seen
+
+
+@pytest.fixture(autouse=True)
+def small_size_limit(monkeypatch):
+    monkeypatch.setattr(size, "MAX_CONVERSATION_BYTES", LIMIT)
+    monkeypatch.setattr(size, "MARGIN_BYTES", MARGIN)
+    monkeypatch.setattr(size, "MAX_GROWTH_WHEN_FULL", MARGIN // 2)
+
+
+def test_the_fold_never_fails_refusals_change_nothing_and_every_state_can_be_stored():
+    seen = Counter()
+    for seed in range(100):
+        try:
+            seen += fold_arbitrary_records(seed)
+        except Exception as error:
+            error.add_note(f"Seed {seed} fails.")
+            raise
+
+    reached = ["refused", "wrong_tenant", "conversation_too_large", "deleted", None]
+    reached += ["ScreenRequest", "CallDelegated", "CallUsage", "ApprovalClosed", "CallRetrying"]
+    assert [each for each in reached if not seen[each]] == [], "the records are too tame"
