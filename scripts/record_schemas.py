@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from toolbus.ops.plan import ANY_TOOL
-from toolbus.roles.aggregator.checkpoints import SNAPSHOTS_SHAPE
+from toolbus.roles.aggregator.snapshots import SNAPSHOTS_SHAPE
 from toolbus.wire import topics
 from toolbus.wire.agents import AgentSpec, Loss
 from toolbus.wire.base import JsonObject

@@ -160,6 +160,20 @@ def test_a_lapse_takes_two_timers_with_no_renewal_between(run):
     assert run.statuses == ["unknown"]
 
 
+def test_a_second_timer_that_an_outage_held_up_gives_the_worker_one_more_wait(run):
+    (write,) = run.model_replies(WRITE)
+    run.claim(write)
+    run.fire(write.id)
+
+    run.now += 60
+    run.fire(write.id)
+
+    assert run.events("call_finished") == []
+    run.now += 60
+    run.fire(write.id)
+    assert run.statuses == ["unknown"]
+
+
 def test_a_lease_timer_runs_from_when_it_is_read_and_not_from_the_log(run):
     (write,) = run.model_replies(WRITE)
     run.claim(write)

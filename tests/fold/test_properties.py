@@ -152,7 +152,11 @@ class Records:
             return self.message()
         if run and run.awaited and self.chance(0.7):
             return self.child_report(self.pick(run.awaited)[0])
-        if run and (work := [*filter(None, [run.model]), *run.calls.values()]) and self.chance(0.9):
+        if (
+            run
+            and (work := [*filter(None, [run.open_turn]), *run.calls.values()])
+            and self.chance(0.9)
+        ):
             return self.report(self.pick(work))
         if (armed := list(timers(state))) and self.chance(0.7):
             return inbox.TimerFired(**self.pick(armed)._asdict())

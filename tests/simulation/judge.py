@@ -10,7 +10,7 @@ from toolbus.fold.draft import Place
 from toolbus.fold.state import encode_snapshot
 from toolbus.fold.step import step
 from toolbus.fold.texts import DID_NOT_FIT
-from toolbus.roles.aggregator.checkpoints import CHECKPOINT, SnapshotIndex
+from toolbus.roles.aggregator.snapshots import CHECKPOINT, SnapshotIndex
 from toolbus.wire.events import position_of, read_events
 from toolbus.wire.ids import conversation_key, run_of
 from toolbus.wire.inbox import read_inbox

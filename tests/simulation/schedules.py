@@ -12,7 +12,7 @@ from tests.simulation.judge import accepted_results
 from tests.simulation.shop import overloaded, request, step
 from tests.simulation.users import TENANTS, Users
 from tests.simulation.world import ROLES, simulate
-from toolbus.roles.aggregator.checkpoints import CHECKPOINT, SnapshotIndex
+from toolbus.roles.aggregator.snapshots import CHECKPOINT, SnapshotIndex
 from toolbus.wire.base import DAY, HOUR
 
 FAULT_SECONDS = 25

@@ -10,7 +10,7 @@ from tests.simulation.world import simulated
 from tests.support.waiting import next_event
 from toolbus import NotFound
 from toolbus.bus import Partition
-from toolbus.roles.aggregator.checkpoints import SnapshotIndex
+from toolbus.roles.aggregator.snapshots import SnapshotIndex
 from toolbus.wire.base import DAY, HOUR, encode
 from toolbus.wire.events import read_events
 from toolbus.wire.inbox import Cancel

@@ -1,10 +1,12 @@
 """Ending one conversation's runs when something outside them has gone wrong."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from toolbus.fold import runs
 from toolbus.fold.commands import Command, DeleteBlobs, FoldFailed
 from toolbus.fold.draft import Draft, Place
+from toolbus.fold.phases import RunPhase
 from toolbus.fold.size import size_of
 from toolbus.fold.state import Conversation, RunEnd, encode_snapshot
 from toolbus.wire.ids import run_of
@@ -12,7 +14,6 @@ from toolbus.wire.inbox import Abort, InboxRecord, Message
 from toolbus.wire.text import shorten
 
 DATA_LOSS = RunEnd(
-    "failed",
     "data_loss",
     "The bus lost data while this run was open, so nobody knows how far it got. It may have made "
     "calls that are not listed here. Check what it was asked to do before you submit it again.",
@@ -25,13 +26,13 @@ def on_abort(draft: Draft, abort: Abort) -> None:
         problem = (
             f"The bus refused a record about the run: {cause}. `toolbus doctor` checks topics."
         )
-        runs.end_runs(draft, RunEnd("failed", "undeliverable", problem), only=run_of(abort.id))
+        runs.end_runs(draft, RunEnd("undeliverable", problem), only=run_of(abort.id))
     elif size_of(state) >= abort.snapshot_bytes:
         problem = (
             f"The conversation could not be stored: {cause}. Start a new one, and check the "
             "topics' max.message.bytes with `toolbus doctor`."
         )
-        runs.end_runs(draft, RunEnd("stopped", "conversation_too_large", problem))
+        runs.end_runs(draft, RunEnd("conversation_too_large", problem))
         if len(encode_snapshot(state)) >= abort.snapshot_bytes:
             state.transcript, state.prefix, state.closed = (), None, problem
 
@@ -44,7 +45,7 @@ def after_fault(
         f"toolbus failed on a record of this conversation ({type(error).__name__}). The "
         "aggregator's log has the traceback, and the record is in `dead-letters`."
     )
-    end = RunEnd("failed", "internal_error", problem)
+    end = RunEnd("internal_error", problem)
     commands: list[Command] = [FoldFailed(error)]
     if isinstance(record, Message):
         with suppress(Exception):
@@ -61,7 +62,7 @@ def after_fault(
     draft = Draft(state, place)
     for run in filter(None, (state.run, *state.queue)):
         with suppress(Exception):
-            runs.report_end(draft, run.copy(), end)
+            runs.report_end(draft, replace(run, phase=RunPhase.ENDING), end)
     return None, [*commands, *draft.commands, DeleteBlobs(state.folder)]
 
 

@@ -27,7 +27,7 @@ class DeleteBlobs:
 
 @dataclass(frozen=True, slots=True)
 class Bundled:
-    """Only to be counted."""
+    """A turn's results were bundled. This command only feeds the metrics."""
 
     calls: int
     seconds: float

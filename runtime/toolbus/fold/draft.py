@@ -1,9 +1,10 @@
-"""The working copy that one step of the fold changes, which keeps the step itself pure."""
+"""The working copy of a conversation. The fold changes it, and never the state it was given."""
 
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from toolbus.fold.commands import Command, SendSignal
+from toolbus.fold.phases import TurnPhase
 from toolbus.fold.state import CallState, Conversation, Run, TurnState, Work
 from toolbus.wire.base import DAY
 from toolbus.wire.events import AddedEvent, Event
@@ -37,7 +38,7 @@ class Draft:
         self.conversation = state.copy()
         if state.run:
             self.conversation.run = run = state.run.copy()
-            run.model, run.calls = run.model and run.model.copy(), run.calls.copy()
+            run.open_turn, run.calls = run.open_turn and run.open_turn.copy(), run.calls.copy()
         self.place, self.now = place, place.at
         self.is_full = is_full
         """The record does not fit into the conversation, so what it carries must be left out."""
@@ -58,8 +59,8 @@ class Draft:
         run = self.conversation.run
         if run is None:
             return None
-        if run.model and run.model.id == id:
-            return run.model
+        if run.open_turn and run.open_turn.id == id:
+            return run.open_turn
         call = run.calls.get(id)
         if call is None or call.output:
             return None
@@ -67,20 +68,26 @@ class Draft:
         return call
 
     def open_calls(self) -> list[CallState]:
-        """Children come before their parents."""
+        """The calls without a result, ready to be changed. A step's calls precede their parent."""
         calls = map(self.open_work, sorted(self.run.calls, key=lambda id: -nesting_of(id)))
         return [call for call in calls if isinstance(call, CallState)]
 
     def spend(self, usage: Usage) -> None:
         run = self.run
         run.usage += usage
-        if run.upward:
-            run.upward = replace(run.upward, unreported=run.upward.unreported + usage)
+        if link := run.parent_link:
+            run.parent_link = replace(link, unreported=link.unreported + usage)
+
+    def end_turn(self) -> None:
+        if turn := self.run.open_turn:
+            turn.enter(TurnPhase.FINISHED)
+            self.run.open_turn = None
 
     def append(self, entry: Entry) -> None:
         self.conversation.transcript += (entry,)
 
     def emit(self, kind: type[Event], of: Run | None = None, /, **fields: Any) -> None:
+        """Add the next numbered event of the open run, or of the run `of`."""
         run = of or self.run
         if issubclass(kind, AddedEvent):
             run.added_events += 1
@@ -90,6 +97,7 @@ class Draft:
         self.commands.append(kind(run=run.id, stamp=run.stamp, at=self.now, **fields))
 
     def notify(self, kind: type[Event], run: str, /, **fields: Any) -> None:
+        """Add an event without a number, since it belongs to no open run."""
         self.commands.append(kind(run=run, seq=0, at=self.now, **fields))
 
     def answer(
@@ -101,7 +109,7 @@ class Draft:
         )
         self.commands.append(SendSignal(asker.worker, signal))
 
-    def stop_holder(self, work: Work) -> None:
+    def stop_worker(self, work: Work) -> None:
         if work.worker and work.nonce:
             signal = Signal(id=work.id, nonce=nonce_hash(work.nonce), verdict="stop")
             self.commands.append(SendSignal(work.worker, signal))

@@ -1,14 +1,15 @@
-"""Giving a call its one result."""
+"""How a call ends: which worker's report counts, and what the model is then told."""
 
 from dataclasses import replace
 
 from toolbus.fold import texts
 from toolbus.fold.commands import DeleteBlobs
 from toolbus.fold.draft import Draft
-from toolbus.fold.state import CallState, policy_of
+from toolbus.fold.phases import CallPhase
+from toolbus.fold.state import CallState, UnknownWrite
 from toolbus.wire.base import fingerprint
 from toolbus.wire.events import CallFinished, LateResult
-from toolbus.wire.ids import run_of, stamp_of
+from toolbus.wire.ids import descends_from, run_of, stamp_of
 from toolbus.wire.inbox import Outcome, Result, WorkerReport
 from toolbus.wire.reports import CallFailure, CallReport
 from toolbus.wire.text import shorten
@@ -25,33 +26,67 @@ _STATUSES: dict[CallFailure, CallStatus] = {
     "approval_expired": "denied",
     "run_ended": "cancelled",
 }
+_NOT_WITH_A_TOOL = (CallPhase.SCREENING, CallPhase.AWAITING_STEP, CallPhase.AWAITING_AGENT)
+
+
+def result_counts(draft: Draft, call: CallState, report: WorkerReport, outcome: Outcome) -> bool:
+    """Whether a worker's result, or step, is taken as the answer to an open call.
+
+    Kafka may deliver a call to several executors, and one that was given up may still answer. So
+    several reports about one call can come, and the first that passes these rules wins.
+    """
+    # The executor that has the lease is always believed.
+    if call.is_granted_to(report.nonce):
+        return True
+    # No executor has anything to say while the call is elsewhere, or about a step that is past.
+    if call.phase in _NOT_WITH_A_TOOL or call.plan.route is None:
+        return False
+    if call.step and report.attempt < call.step.first_attempt:
+        return False
+    # A repeatable call has done its job if any attempt that was granted has succeeded.
+    if outcome == "ok" and report.nonce in call.granted and not draft.place.legacy:
+        return True
+    # Any other executor cannot have run a call that needs a claim. It can only have found, before
+    # it claimed, that the current attempt must not run at all.
+    if call.policy.needs_claim:
+        return call.is_queued(report.attempt) and outcome in ("invalid", "refused")
+    # A read runs without a claim, perhaps twice at once, so any success will do. A failure counts
+    # only for the attempt that is waiting, or an old failure could use up a retry.
+    return outcome == "ok" or call.is_queued(report.attempt)
 
 
 def may_have_written(call: CallState) -> bool:
-    return call.in_doubt or (call.phase == "running" and policy_of(call).effect != "read")
+    return call.in_doubt or (call.phase is CallPhase.RUNNING and call.policy.effect != "read")
 
 
 def close_as_failed(
-    draft: Draft, call: CallState, reason: CallFailure, cause: str, next_step: str = ""
+    draft: Draft,
+    call: CallState,
+    reason: CallFailure,
+    cause: str,
+    next_step: str = "",
+    *,
+    changed_nothing: bool = False,
 ) -> None:
-    """Close a call that did not succeed. A write that may have happened is never called failed."""
+    """Close a call that did not succeed. A write that may have happened ends as `unknown`.
+
+    `changed_nothing` says that the tool itself has declared that of the current attempt.
+    """
     if call.step:
-        made = (
-            each.report for each in draft.run.calls.values() if each.id.startswith(f"{call.id}-")
-        )
+        made = (each.report for each in draft.run.calls.values() if descends_from(each.id, call.id))
         cause += texts.already_done(list(filter(None, made)))
-    if may_have_written(call):
+    if call.in_doubt if changed_nothing else may_have_written(call):
         state = draft.conversation
-        state.doubts = (*state.doubts, call.id)[-REMEMBERED_UNKNOWN_WRITES:]
-        state.doubted = (*state.doubted, fingerprint_of(call))[-REMEMBERED_UNKNOWN_WRITES:]
+        write = UnknownWrite(call.id, fingerprint(call.plan.tool, call.arguments))
+        state.unknown_writes = (*state.unknown_writes, write)[-REMEMBERED_UNKNOWN_WRITES:]
         close(draft, call, "unknown", f"{cause} {texts.CHECK_FIRST}", reason)
     else:
-        status = _STATUSES.get(reason, "error")
-        close(draft, call, status, f"{cause} {next_step}".rstrip(), reason)
+        close(draft, call, _STATUSES.get(reason, "error"), f"{cause} {next_step}".rstrip(), reason)
 
 
-def fingerprint_of(call: CallState) -> str:
-    return fingerprint(call.plan.tool, call.arguments)
+def repeats_unknown_write(draft: Draft, call: CallState) -> bool:
+    earlier = [write.fingerprint for write in draft.conversation.unknown_writes]
+    return bool(earlier) and fingerprint(call.plan.tool, call.arguments) in earlier
 
 
 def close(
@@ -62,21 +97,20 @@ def close(
     reason: CallFailure | None = None,
     result: Result | None = None,
 ) -> None:
-    run, plan = draft.run, call.plan
+    """Give the call its one result."""
+    plan, attachments, found = call.plan, result.attachments if result else (), call.plan.found
     whole_bytes = (result and result.whole_bytes) or len(content.encode())
-    release_step(draft, call)
-    output = CallOutput(
+    drop_step(draft, call)
+    if draft.is_full and (len(content) > ERROR_CHARS or attachments):
+        content, attachments, found = texts.DID_NOT_FIT, (), None
+    call.output = CallOutput(
         call=call.id,
         tool=plan.tool,
         status=status,
         content=content,
-        attachments=result.attachments if result else (),
-        found=plan.found,
+        attachments=attachments,
+        found=found,
     )
-    if draft.is_full and (len(content) > ERROR_CHARS or output.attachments):
-        content = texts.DID_NOT_FIT
-        output = CallOutput(call=call.id, tool=plan.tool, status=status, content=content)
-    call.output = output
     call.report = CallReport(
         id=call.id,
         tool=plan.tool,
@@ -90,56 +124,41 @@ def close(
         decision_reason=call.decision_reason,
         reason=reason,
         effect=plan.policy.effect if plan.policy else "read" if status == "ok" else None,
-        turn=run.turn,
+        turn=draft.run.turn,
         repeats=plan.repeats,
         result_bytes=whole_bytes if status == "ok" else None,
         requested_at=call.requested_at,
         finished_at=draft.now,
         waited=call.waited,
         parent=call.parent,
-        child_run=call.delegation.run if call.delegation else None,
+        child_run=call.child_link.run if call.child_link else None,
     )
     # The report has the arguments now. Held twice, they could keep a result from fitting.
     call.arguments = {}
-    call.enter("queued")
+    call.enter(CallPhase.FINISHED)
     draft.emit(CallFinished, report=call.report)
 
 
-def release_step(draft: Draft, call: CallState) -> None:
-    """Let go of a step's state and results, which the tool no longer needs."""
+def drop_step(draft: Draft, call: CallState) -> None:
+    """Free the room that a step's state and results take, once the tool has had them."""
     run, step, call.step = draft.run, call.step, None
-    if step is None:
-        return
-    for child in map(run.calls.__getitem__, step.children):
+    for child in map(run.calls.__getitem__, step.children if step else ()):
         if child.output:
-            spent = child.output.model_copy(update={"content": "-", "attachments": ()})
-            run.calls[child.id] = replace(child, output=spent)
-
-
-def result_counts(draft: Draft, call: CallState, report: WorkerReport, outcome: Outcome) -> bool:
-    if call.held_by(report.nonce):
-        return True
-    if call.plan.route is None or (call.step and report.attempt < call.step.first_attempt):
-        return False
-    if outcome == "ok" and report.nonce in call.granted and not draft.place.legacy:
-        return True
-    if policy_of(call).needs_claim:
-        return call.awaits(report.attempt) and outcome in ("invalid", "refused")
-    # A read may be running twice. Any success will do, but a stale failure uses up no retry.
-    return (outcome == "ok" and call.phase != "waiting") or call.awaits(report.attempt)
+            emptied = child.output.model_copy(update={"content": "-", "attachments": ()})
+            run.calls[child.id] = replace(child, output=emptied)
 
 
 def on_late_result(draft: Draft, result: Result) -> None:
+    """A result for a call that is closed changes nothing. For an unknown write, it is reported."""
     if result.folder and result.folder != draft.conversation.folder:
-        # It was stored after its conversation had gone.
+        # The executor stored a blob after its conversation had gone.
         draft.commands.append(DeleteBlobs(result.folder))
-    if result.id in draft.conversation.doubts:
-        summary = shorten(result.content, SUMMARY_CHARS)
+    if any(write.call == result.id for write in draft.conversation.unknown_writes):
         draft.notify(
             LateResult,
             run_of(result.id),
             stamp=stamp_of(result.id),
             call=result.id,
             outcome=result.outcome,
-            summary=summary,
+            summary=shorten(result.content, SUMMARY_CHARS),
         )

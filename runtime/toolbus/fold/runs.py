@@ -1,8 +1,11 @@
-"""How runs join a conversation, one at a time, and how they end."""
+"""A run's life: its message is accepted or refused, it waits for earlier runs, and it ends."""
+
+from typing import Any
 
 from toolbus.fold import sub_agents, texts
 from toolbus.fold.commands import Bundled, DeleteBlobs
 from toolbus.fold.draft import Draft
+from toolbus.fold.phases import CallPhase, RunPhase, TurnPhase
 from toolbus.fold.results import close_as_failed
 from toolbus.fold.size import MAX_CONVERSATION_BYTES
 from toolbus.fold.state import Conversation, ParentLink, Run, RunEnd
@@ -10,15 +13,15 @@ from toolbus.fold.trimming import trim_rejected
 from toolbus.wire import inbox
 from toolbus.wire.base import HOUR, MIB, JsonObject, tenant_of
 from toolbus.wire.events import ConversationDeleted, RunFinished, RunRepeated, RunSubmitted
-from toolbus.wire.ids import stamp_from
+from toolbus.wire.ids import blob_folder, stamp_from, stamp_mark
 from toolbus.wire.inbox import Cancel, Delete, Message
-from toolbus.wire.reports import FinalStatus, RunResult
+from toolbus.wire.reports import RunResult, status_for
 from toolbus.wire.transcript import Bundle, Reply, UserMessage
 
 MAX_QUEUED_RUNS = 100
 REMEMBERED_RUNS = 1000
 REMEMBERED_STAMPS = 128
-# Far longer than a sender goes on repeating a record.
+# How long a deleted conversation's stamps are kept: far longer than a sender repeats a record.
 KEEP_DELETED = HOUR
 # How long a run that is over waits to hear what its cancelled sub-agents have used.
 USAGE_WAIT = 5.0
@@ -27,12 +30,12 @@ TOO_LARGE = (
     f"The conversation has reached its limit of {MAX_CONVERSATION_BYTES // MIB} MiB. "
     "Start a new one, and have tools return less."
 )
-_CANCELLED = RunEnd("cancelled", "cancelled", "The run was cancelled.")
-_DELETED = RunEnd("cancelled", "deleted", "The conversation was deleted.")
+_CANCELLED = RunEnd("cancelled", "The run was cancelled.")
+_DELETED = RunEnd("deleted", "The conversation was deleted.")
 
 
 def new_conversation(key: str, tenant: str | None, now: float) -> Conversation:
-    return Conversation(key=key, folder=f"{key}-{int(now * 1000)}", tenant=tenant)
+    return Conversation(key=key, folder=blob_folder(key, now), tenant=tenant)
 
 
 def on_message(draft: Draft, message: Message) -> None:
@@ -47,7 +50,8 @@ def on_message(draft: Draft, message: Message) -> None:
         draft.refused = True
         return
     if is_taken:
-        # Nobody comes upon a derived name by chance, so the other tenant took it on purpose.
+        # The name was derived from a run's id, which nobody guesses by chance. So the other
+        # tenant has taken it on purpose, to block its owner.
         _erase(draft)
     if is_taken or state.deleted:
         stamps = state.stamps
@@ -58,38 +62,32 @@ def on_message(draft: Draft, message: Message) -> None:
         report_end(draft, run, refusal)
         draft.refused = not is_taken
         return
+    run.enter(RunPhase.QUEUED)
     state.queue += (run,)
     _remember_stamp(state, message)
 
 
-def _mark(record: Message | Delete) -> str:
-    return f"{record.id[-12:]}-{record.stamp}"
-
-
 def is_repeated_by_bus(state: Conversation, record: Message | Delete) -> bool:
-    return _mark(record) in state.stamps
+    return stamp_mark(record.id, record.stamp) in state.stamps
 
 
 def _remember_stamp(state: Conversation, record: Message | Delete) -> None:
     # A sender that draws no stamp leaves no way to tell the bus's repeat from a second request.
     if record.stamp:
-        state.stamps = (*state.stamps, _mark(record))[-REMEMBERED_STAMPS:]
+        state.stamps = (*state.stamps, stamp_mark(record.id, record.stamp))[-REMEMBERED_STAMPS:]
 
 
 def announce(draft: Draft, message: Message) -> Run:
     stamp = 0 if draft.place.legacy else message.stamp or stamp_from(draft.place.position)
-    upward = ParentLink() if message.parent else None
-    run = Run(message=message, stamp=stamp, submitted_at=draft.now, upward=upward)
-    draft.emit(
-        RunSubmitted,
-        run,
-        conversation=message.conversation,
-        agent=message.agent.name,
-        input=message.input,
-        context=message.context,
-        parent=message.parent,
-    )
+    link = ParentLink() if message.parent else None
+    run = Run(message=message, stamp=stamp, submitted_at=draft.now, parent_link=link)
+    draft.emit(RunSubmitted, run, **submitted_fields(message))
     return run
+
+
+def submitted_fields(message: Message) -> dict[str, Any]:
+    names = ("conversation", "input", "context", "parent")
+    return {name: getattr(message, name) for name in names} | {"agent": message.agent.name}
 
 
 def _refusal(draft: Draft, message: Message) -> RunEnd | None:
@@ -99,15 +97,15 @@ def _refusal(draft: Draft, message: Message) -> RunEnd | None:
             "The conversation was begun under another tenant. Give the context's `tenant` that it "
             "began with, or use another conversation."
         )
-        return RunEnd("failed", "wrong_tenant", problem)
+        return RunEnd("wrong_tenant", problem)
     if len(state.queue) >= MAX_QUEUED_RUNS:
         problem = (
             f"{MAX_QUEUED_RUNS} runs are already waiting in this conversation. "
             "Submit again when they are done."
         )
-        return RunEnd("failed", "queue_full", problem)
+        return RunEnd("queue_full", problem)
     if state.closed or draft.is_full:
-        return RunEnd("stopped", "conversation_too_large", state.closed or TOO_LARGE)
+        return RunEnd("conversation_too_large", state.closed or TOO_LARGE)
     # Version 1 let such a retry queue, and turned it down only when its turn came.
     return None if draft.place.legacy else _not_resumable(state, message)
 
@@ -119,7 +117,7 @@ def _not_resumable(state: Conversation, message: Message) -> RunEnd | None:
         f"Run {message.resumes} cannot be resumed: its conversation has gone on, has expired or "
         "has lost data. Submit a new message instead."
     )
-    return RunEnd("failed", "not_resumable", problem)
+    return RunEnd("not_resumable", problem)
 
 
 def start_next(draft: Draft) -> None:
@@ -129,12 +127,14 @@ def start_next(draft: Draft) -> None:
     if refusal := _not_resumable(state, message):
         _conclude(draft, run, refusal)
         return
+    run.enter(RunPhase.READY)
     state.run, state.resumable = run, None
     run.deadline = draft.after(message.agent.limits.duration)
     if state.prefix and (message.repin or state.prefix.agent != message.agent.name):
         state.prefix = None
     if not message.resumes:
-        # Only now, so that a retry with a better model still finds the input whole.
+        # Rejected input is trimmed only when a new message follows it, so that a retry with a
+        # better model still finds it whole.
         if state.rejection:
             trim_rejected(draft, state.rejection, UserMessage)
         draft.append(UserMessage(text=message.input, attachments=message.attachments))
@@ -178,7 +178,7 @@ def end_runs(draft: Draft, end: RunEnd, only: str | None = None) -> None:
 
 
 def delete(draft: Draft, record: Delete) -> Conversation | None:
-    """Returns what is left of the conversation."""
+    """Erase the conversation, and return what is left of it: at most its stamps."""
     state = draft.conversation
     _erase(draft)
     draft.notify(ConversationDeleted, state.key, existed=bool(state.finished))
@@ -197,6 +197,21 @@ def _erase(draft: Draft) -> None:
     draft.commands.append(DeleteBlobs(state.folder))
 
 
+def pause_clock_for_approvals(draft: Draft) -> None:
+    """A run's duration stands still while any of its calls waits for a person."""
+    run = draft.run
+    parked = any(
+        call.phase is CallPhase.AWAITING_APPROVAL or (call.child_link and call.child_link.waiting)
+        for call in run.calls.values()
+    )
+    if parked and run.parked_since is None:
+        run.parked_since = draft.now
+    elif not parked and run.parked_since is not None:
+        run.deadline += draft.now - run.parked_since
+        run.parked_since = None
+        run.epoch += 1
+
+
 def bundle(draft: Draft) -> None:
     """Move the turn's results into the transcript, together and in call order."""
     run = draft.run
@@ -205,17 +220,17 @@ def bundle(draft: Draft) -> None:
     began = next(iter(run.calls.values())).requested_at
     draft.commands.append(Bundled(len(whole.results), draft.now - began))
     run.reports += tuple(call.report for call in run.calls.values() if call.report)
-    run.calls, run.model = {}, None
+    run.calls = {}
+    draft.end_turn()
 
 
 def finish(
     draft: Draft,
-    status: FinalStatus,
     reason: str | None = None,
     message: str | None = None,
     output: str | JsonObject | None = None,
 ) -> None:
-    _finish(draft, RunEnd(status, reason, message, output))
+    _finish(draft, RunEnd(reason, message, output))
 
 
 def _finish(draft: Draft, end: RunEnd) -> None:
@@ -224,24 +239,26 @@ def _finish(draft: Draft, end: RunEnd) -> None:
     if run.end:
         return
     awaited = []
-    if turn := run.model:
-        draft.stop_holder(turn)
+    if turn := run.open_turn:
+        draft.stop_worker(turn)
         # The reply may be on its way already, and the calling agent pays for it.
-        if run.upward and turn.phase == "running" and not turn.replied:
+        if run.parent_link and turn.phase is TurnPhase.RUNNING:
             awaited.append((turn.id, 0))
     for call in draft.open_calls():
-        draft.stop_holder(call)
+        draft.stop_worker(call)
         aftermath = ""
-        if call.delegation:
+        if call.child_link:
             sub_agents.cancel(draft, call)
-            awaited.append((call.id, call.delegation.reports))
+            awaited.append((call.id, call.child_link.reports))
             aftermath = texts.AGENT_MAY_HAVE_ACTED
         close_as_failed(
-            draft, call, "run_ended", texts.run_ended(end.reason or end.status), aftermath
+            draft, call, "run_ended", texts.run_ended(end.reason or "completed"), aftermath
         )
     if run.calls:
         bundle(draft)
-    run.end, run.model = end, None
+    draft.end_turn()
+    run.enter(RunPhase.ENDING)
+    run.end = end
     if awaited and not draft.place.legacy:
         run.awaited, run.deadline, run.parked_since = tuple(awaited), draft.after(USAGE_WAIT), None
         run.epoch += 1
@@ -250,7 +267,7 @@ def _finish(draft: Draft, end: RunEnd) -> None:
 
 
 def on_last_usage(draft: Draft, record: inbox.ChildReport | inbox.WorkerReport) -> None:
-    """For a run that is over, and waits for what its cancelled work has used."""
+    """Count what cancelled work has used, for a run in the phase `ENDING`."""
     run = draft.run
     awaited = dict(run.awaited)
     match record:
@@ -273,7 +290,7 @@ def stop_waiting(draft: Draft) -> None:
     run, state = draft.run, draft.conversation
     assert run.end is not None
     state.run = None
-    state.resumable = run.id if run.end.status == "failed" else None
+    state.resumable = run.id if status_for(run.end.reason) == "failed" else None
     _conclude(draft, run, run.end)
 
 
@@ -286,11 +303,12 @@ def _conclude(draft: Draft, run: Run, end: RunEnd) -> None:
 
 def report_end(draft: Draft, run: Run, end: RunEnd) -> None:
     """Tell the run's readers and its calling agent. The conversation does not change."""
+    run.enter(RunPhase.FINISHED)
     result = RunResult(
         id=run.id,
         conversation=run.message.conversation,
         agent=run.message.agent.name,
-        status=end.status,
+        status=status_for(end.reason),
         reason=end.reason,
         message=end.message,
         output=end.output,
@@ -301,5 +319,5 @@ def report_end(draft: Draft, run: Run, end: RunEnd) -> None:
         calls=list(run.reports),
     )
     draft.emit(RunFinished, run, result=result)
-    if run.upward:
+    if run.parent_link:
         sub_agents.report_up(draft, run, result)

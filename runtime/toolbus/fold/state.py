@@ -1,4 +1,8 @@
-"""What the aggregator remembers about a conversation. Snapshots store exactly this."""
+"""What the aggregator remembers about a conversation.
+
+Snapshots store exactly these fields. To rename or remove one that a release has stored, extend the
+migration in `roles/aggregator/snapshots.py`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple, Self
@@ -6,14 +10,12 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from toolbus.fold.phases import CallPhase, RunPhase, TurnPhase, advance
 from toolbus.wire.base import JsonObject, Record, encode
 from toolbus.wire.inbox import Message, Plan, WorkerAddress
-from toolbus.wire.reports import Approval, CallReport, FinalStatus
+from toolbus.wire.reports import Approval, CallReport
 from toolbus.wire.tools import ToolPolicy
 from toolbus.wire.transcript import CallOutput, Entry, ModelCall, Prefix, Usage
-
-Phase = Literal["queued", "running", "backoff", "parked", "screening", "waiting"]
-"""The last two are for a call whose step is being screened, and one that waits for children."""
 
 
 class Copyable:
@@ -26,49 +28,52 @@ class Copyable:
 
 @dataclass(kw_only=True)
 class Work(Copyable):
-    """A model call or a tool call. It has at most one timer, which its phase decides."""
+    """What turns and calls have in common: attempts, a lease, and at most one timer."""
 
     id: str
     attempt: int = 0
-    phase: Phase = "queued"
     epoch: int = 0
-    """Rises whenever the timer changes, which voids the one before."""
     due: float | None = None
+    """When the current phase runs out, on the bus's clock."""
     nonce: str | None = None
+    """The nonce of the worker that has the lease, if one has."""
     worker: WorkerAddress | None = None
     silent: bool = False
-    """The first of a lapse's two timers has fired."""
+    """The first of the lease's two timers has fired, and no renewal has come since."""
+    second_timer_by: float | None = None
+    """If the second timer comes later than this, the bus was down while it was on its way."""
     failures: int = 0
     lapses: int = 0
+    """How many workers were lost while they had this work."""
 
-    def enter(self, phase: Phase, due: float | None = None) -> None:
-        self.phase, self.due = phase, due
+    def reset(self, due: float | None) -> None:
+        self.due = due
         self.nonce = self.worker = None
         self.renew()
 
     def renew(self) -> None:
+        """Replace the timer. A new epoch makes the fold ignore the old one if it still fires."""
         self.epoch += 1
-        self.silent = False
+        self.silent, self.second_timer_by = False, None
 
-    def hold(self, nonce: str, worker: WorkerAddress) -> None:
-        self.enter("running")
-        self.nonce, self.worker = nonce, worker
-
-    def held_by(self, nonce: str | None) -> bool:
-        return self.phase == "running" and self.nonce == nonce
-
-    def awaits(self, attempt: int) -> bool:
-        return self.phase == "queued" and self.attempt == attempt
+    def is_granted_to(self, nonce: str | None) -> bool:
+        return nonce is not None and self.nonce == nonce
 
 
 @dataclass(kw_only=True)
 class TurnState(Work):
+    phase: TurnPhase = TurnPhase.NEW
     model: int = 0
-    """Its place among the agent's models."""
+    """0 for the agent's model, 1 for its first fallback, and so on."""
     ruled_out: tuple[int, ...] = ()
-    """Models that have failed this turn in a way that will not pass."""
-    replied: bool = False
-    """The turn is in, and the worker is publishing its calls."""
+    """The models that have failed this turn in a way that will not pass."""
+
+    def enter(self, phase: TurnPhase, due: float | None = None) -> None:
+        self.phase = advance(self.phase, phase)
+        self.reset(due)
+
+    def is_queued(self, attempt: int) -> bool:
+        return self.phase is TurnPhase.QUEUED and self.attempt == attempt
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,54 +82,75 @@ class StepState:
 
     number: int
     state: str
+    """What the tool wants to be given when it is called again."""
     asked: tuple[ModelCall, ...]
-    """Its calls, until they are screened."""
+    """The step's calls, until they are screened."""
     children: tuple[str, ...] = ()
+    """The ids of those calls, once they are screened."""
     first_attempt: int
-    """Reports of attempts before this one are about an earlier step."""
+    """A report about an attempt before this one belongs to an earlier step."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChildLink:
-    """The run that a call to an agent started."""
+    """What a call to a sub-agent knows of that agent's run."""
 
     run: str
     reports: int = 0
+    """The number of the last report from that run."""
     waiting: tuple[Approval, ...] = ()
 
 
 @dataclass(kw_only=True)
 class CallState(Work):
+    phase: CallPhase = CallPhase.NEW
     plan: Plan
     arguments: JsonObject
     starts: int = 0
+    """How often the tool has begun to run. An attempt that is only parked is no start."""
     duration: float | None = None
     approved: bool = False
     decided_by: str | None = None
     decision_reason: str | None = None
     note: str | None = None
-    """For the approver."""
+    """Tells the approver why the call is parked, if neither its tool nor its agent asked for it."""
     parked_at: float = 0
     requested_at: float = 0
     queued_at: float = 0
     waited: float | None = None
     parent: str | None = None
+    """The call whose step made this one."""
     step: StepState | None = None
-    delegation: ChildLink | None = None
+    child_link: ChildLink | None = None
     granted: tuple[str, ...] = ()
-    """The nonces of the latest attempts, if the call is safe to repeat. Any of them may succeed."""
+    """For a repeatable call, the nonces of its latest attempts. Any of them may still succeed."""
     inquiries: tuple[str, ...] = ()
     """The nonces of the latest inquiries, so that a repeat of one is not counted again."""
     loss_counted: bool = False
-    """It was sent again after a lost worker, so the next inquiry is no sign of another."""
+    """The call was sent again after a lost worker, so the next inquiry is no sign of another."""
     in_doubt: bool = False
-    """An earlier attempt of this idempotent write may have taken effect."""
+    """An earlier attempt of this write may have taken effect."""
     output: CallOutput | None = None
+    """Once it is finished: what the model is told."""
     report: CallReport | None = None
+    """Once it is finished: what the caller is told."""
+
+    def enter(self, phase: CallPhase, due: float | None = None) -> None:
+        self.phase = advance(self.phase, phase)
+        self.reset(due)
+
+    def is_queued(self, attempt: int) -> bool:
+        return self.phase is CallPhase.QUEUED and self.attempt == attempt
+
+    @property
+    def policy(self) -> ToolPolicy:
+        """Only a call that screening has answered lacks one."""
+        assert self.plan.policy is not None
+        return self.plan.policy
 
     @property
     def approval(self) -> Approval:
-        """While it is parked."""
+        """What an approver is shown while the call is parked."""
         return Approval(
             call=self.id,
             tool=self.plan.tool,
@@ -134,24 +160,20 @@ class CallState(Work):
         )
 
 
-def policy_of(call: CallState) -> ToolPolicy:
-    assert call.plan.policy is not None
-    return call.plan.policy
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ParentLink:
-    """What a run that another agent started has told it so far."""
+    """What a sub-agent's run has told the calling run so far."""
 
     reports: int = 0
     unreported: Usage = field(default_factory=Usage)
     waiting: tuple[str, ...] = ()
+    """The ids of the calls that it last reported as waiting for approval."""
 
 
 @dataclass(frozen=True, slots=True)
 class RunEnd:
-    status: FinalStatus
     reason: str | None = None
+    """A `RunReason`, or one that a newer worker has given. None means that the run completed."""
     message: str | None = None
     output: str | JsonObject | None = None
 
@@ -159,71 +181,74 @@ class RunEnd:
 @dataclass(kw_only=True)
 class Run(Copyable):
     message: Message
+    phase: RunPhase = RunPhase.NEW
     stamp: int = 0
     submitted_at: float
     seq: int = 0
+    """The number of its last event."""
     added_events: int = 0
     turn: int = 0
     deadline: float = 0
     parked_since: float | None = None
+    """Since when a call has waited for approval. The deadline moves back by that wait."""
     epoch: int = 0
-    """Of the deadline's timer."""
-    model: TurnState | None = None
+    """The epoch of the deadline's timer."""
+    open_turn: TurnState | None = None
     calls: dict[str, CallState] = field(default_factory=dict)
-    """The current turn's and their children, in the order in which they were made."""
+    """The calls of the current turn and of their steps, in the order in which they were made."""
     reports: tuple[CallReport, ...] = ()
-    """Of earlier turns."""
+    """The reports on the calls of earlier turns."""
     usage: Usage = field(default_factory=Usage)
     corrections: int = 0
     """How often the model was told that its structured answer was invalid."""
     overflowed: bool = False
-    """A result did not fit into the conversation."""
+    """The conversation has become full, so the run takes no further turn."""
     stepped: bool = False
     """One of its calls has taken a step."""
-    upward: ParentLink | None = None
+    parent_link: ParentLink | None = None
     end: RunEnd | None = None
-    """Set once the run is over, while it waits to hear what its cancelled work has used."""
+    """How it has ended, while it is in the phase `ENDING`."""
     awaited: tuple[tuple[str, int], ...] = ()
-    """The ids of that work, each with the number of the last report that it has made."""
+    """In that phase: the work that has yet to say what it used, each with its last report."""
 
     @property
     def id(self) -> str:
         return self.message.id
 
+    def enter(self, phase: RunPhase) -> None:
+        self.phase = advance(self.phase, phase)
 
-class IdleConversation(NamedTuple):
-    """A conversation with no run, kept as its snapshot, which takes a fraction of the memory."""
 
-    key: str
-    expires_at: float
-    snapshot: bytes
+@dataclass(frozen=True, slots=True)
+class UnknownWrite:
+    """A call that ended as `unknown`. Its result may still come, and a repeat needs approval."""
+
+    call: str
+    fingerprint: str
 
 
 @dataclass(kw_only=True)
 class Conversation(Copyable):
     key: str
     folder: str
-    """Of its blobs. A conversation that takes the name later gets another."""
+    """The folder that holds its blobs. A later conversation of the same name gets another."""
     tenant: str | None = None
     transcript: tuple[Entry, ...] = ()
     prefix: Prefix | None = None
     run: Run | None = None
     queue: tuple[Run, ...] = ()
     finished: tuple[str, ...] = ()
-    """The latest runs' ids, to know a repeated submit."""
+    """The ids of the latest finished runs, by which a repeated submit is recognised."""
     resumable: str | None = None
-    """The last run, if it failed."""
+    """The id of the last run, if it failed and can be retried."""
     rejection: str | None = None
-    """Why the provider turned down the end of the transcript, if it did."""
-    doubts: tuple[str, ...] = ()
-    """The latest calls that were closed as `unknown`, whose results may still come."""
-    doubted: tuple[str, ...] = ()
-    """Their fingerprints. Making such a call again needs approval."""
+    """Why the provider rejected the end of the transcript, if it did."""
+    unknown_writes: tuple[UnknownWrite, ...] = ()
     children: tuple[str, ...] = ()
-    """Keys of the latest conversations that it started, to delete them with it."""
+    """The keys of its latest sub-agents' conversations, which are deleted with it."""
     stamps: tuple[str, ...] = ()
-    """Of the latest messages and deletions. The bus may repeat one after a deletion, and it must
-    not then be taken for a new one."""
+    """Marks the latest messages and deletions. If the bus repeats one after a deletion, it must not
+    be taken for a new one."""
     deleted: bool = False
     """Nothing but `stamps` is left. The next message begins a new conversation."""
     closed: str | None = None
@@ -235,8 +260,16 @@ class Conversation(Copyable):
     """The size of its snapshot, or 0 if that has not been measured yet. It is not stored."""
 
 
+class IdleConversation(NamedTuple):
+    """A conversation with no run, kept as its snapshot, which takes a fraction of the memory."""
+
+    key: str
+    expires_at: float
+    snapshot: bytes
+
+
 class Snapshot(Record):
-    """A conversation after the `inbox` record at the key's position. No state means it expired."""
+    """A conversation after the record at the key's position. Without a state, it is gone."""
 
     kind: Literal["snapshot"] = "snapshot"
     state: Conversation | None = None

@@ -1,16 +1,19 @@
-"""The aggregator's whole mind: `step(state, record) -> (state, commands)`."""
+"""The fold's entry point, `step(state, record) -> (state, commands)`.
 
-from toolbus.fold import aborts, calls, results, runs, size, steps, sub_agents, texts, turns
+It finds the run, turn or call that a record is about, and passes the record to that one's handler.
+"""
+
+from toolbus.fold import aborts, calls, results, runs, size, steps, sub_agents, turns
 from toolbus.fold.commands import Command, DeleteBlobs
 from toolbus.fold.draft import Draft, Place
-from toolbus.fold.results import close_as_failed
+from toolbus.fold.phases import CallPhase, RunPhase
 from toolbus.fold.state import CallState, Conversation, TurnState
-from toolbus.fold.timers import Timer, is_due
+from toolbus.fold.timers import LATE_TIMER, SECOND_LEASE_WAIT, Timer, is_due
 from toolbus.wire import inbox
 from toolbus.wire.base import tenant_of
 from toolbus.wire.ids import conversation_key
 
-# These are turned down when they do not fit, and the run goes on without them.
+# These records are refused when they do not fit, and the run goes on without them.
 _OPTIONAL = (inbox.Message, inbox.StepReport, inbox.Screened)
 
 
@@ -81,11 +84,11 @@ def _fold_within_limit(state: Conversation, record: inbox.InboxRecord, place: Pl
     draft = Draft(state, place, is_full=True)
     if isinstance(record, inbox.Turn):
         draft.spend(record.usage)
-        draft.run.model = None
+        draft.end_turn()
     else:
         _apply(draft, record)
     if draft.conversation.run:
-        runs.finish(draft, "stopped", "conversation_too_large", runs.TOO_LARGE)
+        runs.finish(draft, "conversation_too_large", runs.TOO_LARGE)
     complete(draft)
     return draft
 
@@ -101,13 +104,13 @@ def _apply(draft: Draft, record: inbox.InboxRecord) -> None:
             aborts.on_abort(draft, record)
         case inbox.TimerFired():
             _on_timer(draft, work)
-        case inbox.Claim() if work and work.held_by(record.nonce):
+        case inbox.Claim() if work and work.is_granted_to(record.nonce):
             work.renew()
             draft.answer(record, "granted")
         case _ if isinstance(work, CallState):
             _on_call_record(draft, work, record)
         case _ if isinstance(work, TurnState):
-            _on_model_record(draft, work, record)
+            _on_turn_record(draft, work, record)
         case _:
             _on_record_of_closed_work(draft, record)
 
@@ -125,10 +128,6 @@ def _on_record_of_closed_work(draft: Draft, record: inbox.InboxRecord) -> None:
             runs.on_last_usage(draft, record)
 
 
-def _frees(work: CallState | TurnState, release: inbox.Release) -> bool:
-    return work.held_by(release.nonce) or work.awaits(release.attempt)
-
-
 def _on_call_record(draft: Draft, call: CallState, record: inbox.InboxRecord) -> None:
     match record:
         case inbox.Result():
@@ -141,12 +140,10 @@ def _on_call_record(draft: Draft, call: CallState, record: inbox.InboxRecord) ->
             calls.on_lease(draft, call, record)
         case inbox.Decision():
             calls.on_decision(draft, call, record)
-        case inbox.Release() if _frees(call, record):
-            call.starts -= call.held_by(record.nonce)
-            calls.send_again(draft, call)
-        case inbox.Undeliverable() if calls.is_unstarted(call, record.attempt):
-            cause = texts.undeliverable(record.cause)
-            close_as_failed(draft, call, "undeliverable", cause, texts.TRY_LATER)
+        case inbox.Release():
+            calls.on_release(draft, call, record)
+        case inbox.Undeliverable():
+            calls.on_undeliverable(draft, call, record)
         case _:
             _on_record_of_children(draft, call, record)
 
@@ -162,7 +159,7 @@ def _on_record_of_children(draft: Draft, call: CallState, record: inbox.InboxRec
             turns.stop_if_spent(draft)
 
 
-def _on_model_record(draft: Draft, work: TurnState, record: inbox.InboxRecord) -> None:
+def _on_turn_record(draft: Draft, work: TurnState, record: inbox.InboxRecord) -> None:
     match record:
         case inbox.Claim():
             turns.on_claim(draft, work, record)
@@ -174,52 +171,64 @@ def _on_model_record(draft: Draft, work: TurnState, record: inbox.InboxRecord) -
             turns.on_failure(draft, work, record)
         case inbox.Lease():
             turns.on_lease(draft, work, record)
-        case inbox.Release() if _frees(work, record):
-            turns.on_release(draft, work)
-        case inbox.Undeliverable() if work.awaits(record.attempt):
+        case inbox.Release():
+            turns.on_release(draft, work, record)
+        case inbox.Undeliverable() if work.is_queued(record.attempt):
             problem = f"The model request could not be sent: {record.cause[:500]}"
-            runs.finish(draft, "failed", "undeliverable", problem)
+            runs.finish(draft, "undeliverable", problem)
 
 
 def _on_timer(draft: Draft, work: CallState | TurnState | None) -> None:
     match work:
-        case None if draft.run.end:
+        case None if draft.run.phase is RunPhase.ENDING:
             runs.stop_waiting(draft)
         case None:
             duration = draft.run.message.agent.limits.duration
             turns.stop_at_limit(draft, "duration_limit", "duration", duration)
-        case _ if work.phase == "running" and not work.silent:
-            work.renew()
-            work.silent = True
-        case TurnState(phase="running"):
-            turns.on_lapse(draft, work)
+        case _ if work.nonce:
+            _on_lease_timer(draft, work)
         case TurnState():
             turns.send(draft, work)
-        case CallState(phase="running"):
-            calls.on_lapse(draft, work)
-        case CallState(phase="backoff"):
+        case CallState(phase=CallPhase.BACKOFF):
             calls.send_again(draft, work)
-        case CallState(phase="parked"):
+        case CallState(phase=CallPhase.AWAITING_APPROVAL):
             calls.on_approval_expired(draft, work)
         case CallState():
             calls.on_queue_timeout(draft, work)
 
 
+def _on_lease_timer(draft: Draft, work: CallState | TurnState) -> None:
+    """A lease lapses when two timers have fired with no renewal between them."""
+    is_late = work.second_timer_by is not None and draft.now > work.second_timer_by
+    if not work.silent:
+        work.renew()
+        work.silent, work.second_timer_by = True, draft.after(SECOND_LEASE_WAIT + LATE_TIMER)
+    elif is_late and not draft.place.legacy:
+        # The worker gets one more wait, and only one, so that a slow aggregator still sees a lapse.
+        work.renew()
+        work.silent = True
+    elif isinstance(work, TurnState):
+        turns.on_lapse(draft, work)
+    else:
+        calls.on_lapse(draft, work)
+
+
 def _advance(draft: Draft) -> None:
-    """Do whatever no longer waits for anything."""
+    """Move the conversation's runs on, until one waits for something or none is left."""
     state = draft.conversation
     while state.run or state.queue:
         run = state.run
         if run is None:
             runs.start_next(draft)
             continue
-        calls.keep_run_clock(draft)
+        runs.pause_clock_for_approvals(draft)
         if run.stepped:
             steps.resume_parents(draft)
         if run.calls and all(call.output for call in run.calls.values()):
             runs.bundle(draft)
-        if run.calls or run.model or run.end:
-            if run.upward:
+            run.enter(RunPhase.READY)
+        if run.phase is not RunPhase.READY:
+            if run.parent_link:
                 sub_agents.report_up(draft, run)
             return
         turns.begin(draft)

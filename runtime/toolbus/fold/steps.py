@@ -1,13 +1,13 @@
-"""A call with children: its tool asks for other calls, and is called again with their results."""
+"""Steps: a tool asks for other calls, and is called again with their results."""
 
 from dataclasses import replace
 
-from toolbus.fold import calls, results, texts
-from toolbus.fold.calls import open_call
+from toolbus.fold import calls, texts
 from toolbus.fold.draft import Draft
-from toolbus.fold.results import close_as_failed, release_step
+from toolbus.fold.phases import CallPhase
+from toolbus.fold.results import close_as_failed, drop_step, result_counts
 from toolbus.fold.state import CallState, StepState
-from toolbus.wire.ids import nesting_of
+from toolbus.wire.ids import child_call_id, nesting_of
 from toolbus.wire.inbox import Screened, StepReport
 from toolbus.wire.work import ScreenRequest
 
@@ -16,27 +16,22 @@ MAX_NESTING = 3
 
 
 def on_step(draft: Draft, call: CallState, step: StepReport) -> None:
-    """One step can be taken twice with different outcomes. The first wins."""
-    if not results.result_counts(draft, call, step, "ok"):
+    """Two executors can report the same step, with different calls. The first report wins."""
+    if not result_counts(draft, call, step, "ok"):
         return
     run, prefix = draft.run, draft.conversation.prefix
-    if prefix is None:
-        close_as_failed(
-            draft, call, "not_allowed", "Stopped: the conversation has no tools to call."
-        )
-        return
-    if problem := _problem(draft, call, step):
-        close_as_failed(draft, call, "not_allowed", problem)
+    if (problem := _problem(draft, call, step)) or prefix is None:
+        close_as_failed(draft, call, "not_allowed", problem or texts.NO_TOOLS)
         return
     number = call.step.number + 1 if call.step else 1
-    release_step(draft, call)
+    drop_step(draft, call)
     call.attempt += 1
     call.failures = call.lapses = call.starts = 0
     call.granted, call.loss_counted = (), False
     call.step = StepState(
         number=number, state=step.state, asked=step.calls, first_attempt=call.attempt + 1
     )
-    call.enter("screening")
+    call.enter(CallPhase.SCREENING)
     run.stepped = True
     draft.commands.append(
         ScreenRequest(
@@ -65,26 +60,27 @@ def _problem(draft: Draft, call: CallState, step: StepReport) -> str | None:
 
 def on_screened(draft: Draft, call: CallState, screened: Screened) -> None:
     step = call.step
-    if not step or call.phase != "screening" or screened.attempt != call.attempt:
+    if not step or call.phase is not CallPhase.SCREENING or screened.attempt != call.attempt:
         return
     if len(screened.plans) != len(step.asked):
         return
     if draft.is_full:
         close_as_failed(draft, call, "not_allowed", texts.STEP_DID_NOT_FIT)
         return
-    ids = tuple(f"{call.id}-{step.number}-{position}" for position in range(len(step.asked)))
+    ids = tuple(child_call_id(call.id, step.number, n) for n in range(len(step.asked)))
     call.step = replace(step, asked=(), children=ids)
-    call.enter("waiting")
+    call.enter(CallPhase.AWAITING_STEP)
     for id, asked, plan in zip(ids, step.asked, screened.plans, strict=True):
-        child = open_call(draft, id, asked, plan, call.id)
+        child = calls.open_call(draft, id, asked, plan, call.id)
         if plan.route and not child.output:
             calls.publish(draft, child)
 
 
 def resume_parents(draft: Draft) -> None:
+    """Send each call to its tool again, once every call of its step has a result."""
     made = draft.run.calls
     for call in list(made.values()):
-        waits = call.step and call.phase == "waiting"
+        waits = call.phase is CallPhase.AWAITING_STEP
         if call.step and waits and all(made[child].output for child in call.step.children):
             made[call.id] = call = call.copy()
             calls.send_again(draft, call)

@@ -1,16 +1,22 @@
-"""A call to another agent. Budget and cancels flow down to its run; usage and approvals flow up."""
+"""A call to a sub-agent, which runs in a conversation of its own.
+
+The two conversations may lie on different partitions, so they talk through `inbox`. The caller
+sends the task, what is left of its budget, and any cancel. The sub-agent's run sends back numbered
+reports with its usage, the approvals that it waits for, and at last its answer.
+"""
 
 import json
 from dataclasses import replace
 
 from toolbus.fold import texts
 from toolbus.fold.draft import Draft
+from toolbus.fold.phases import CallPhase
 from toolbus.fold.results import close, close_as_failed
 from toolbus.fold.state import CallState, ChildLink, ParentLink, Run
 from toolbus.wire.agents import RunLimits
 from toolbus.wire.base import HOUR
 from toolbus.wire.events import ApprovalClosed, ApprovalRequested, CallDelegated, CallUsage
-from toolbus.wire.ids import conversation_key, run_id
+from toolbus.wire.ids import child_conversation, conversation_key, run_id
 from toolbus.wire.inbox import Cancel, ChildReport, Ending, Message
 from toolbus.wire.reports import Approval, RunResult
 from toolbus.wire.text import shorten
@@ -18,7 +24,7 @@ from toolbus.wire.text import shorten
 MAX_DEPTH = 3
 MAX_ANSWER_CHARS = 200_000
 REMEMBERED_CHILDREN = 1000
-# Nothing continues such a conversation. It is kept only to know a repeat of its message.
+# Nobody continues a sub-agent's conversation. It is kept only to recognise a repeat of its task.
 CHILD_IDLE = 24 * HOUR
 
 
@@ -35,11 +41,10 @@ def start(draft: Draft, call: CallState) -> None:
             draft, call, "invalid_arguments", "Not run: give the task as text, in `input`."
         )
         return
-    # Without a stamp, the call's id comes again if its conversation's name is used again.
-    conversation = call.id if run.stamp else f"{call.id}@{state.folder.rpartition('-')[2]}"
+    conversation = child_conversation(call.id, state.folder)
     child = run_id(conversation, "")
-    call.delegation, call.starts, call.queued_at = ChildLink(run=child), 1, draft.now
-    call.enter("waiting")
+    call.child_link, call.starts, call.queued_at = ChildLink(run=child), 1, draft.now
+    call.enter(CallPhase.AWAITING_AGENT)
     state.children = (*state.children, conversation_key(child))[-REMEMBERED_CHILDREN:]
     draft.emit(CallDelegated, call=call.id, child_run=child)
     draft.commands.append(
@@ -58,23 +63,23 @@ def start(draft: Draft, call: CallState) -> None:
 
 
 def _within_budget(own: RunLimits, parent: Run) -> RunLimits:
-    above, used = parent.message.agent.limits, parent.usage
+    limits, used = parent.message.agent.limits, parent.usage
     changes: dict[str, float] = {"conversation_idle": CHILD_IDLE}
-    if above.tokens:
-        left = max(above.tokens - used.input_tokens - used.output_tokens, 1)
+    if limits.tokens:
+        left = max(limits.tokens - used.input_tokens - used.output_tokens, 1)
         changes["tokens"] = min(own.tokens or left, left)
-    if above.cost:
-        dollars = max(above.cost - (used.cost or 0), 1e-9)
+    if limits.cost:
+        dollars = max(limits.cost - (used.cost or 0), 1e-9)
         changes["cost"] = min(own.cost or dollars, dollars)
     return own.model_copy(update=changes)
 
 
 def on_report(draft: Draft, call: CallState, report: ChildReport) -> None:
-    known = call.delegation
+    known = call.child_link
     if known is None or report.number <= known.reports:
         return
     add_usage(draft, report)
-    call.delegation = replace(known, reports=report.number)
+    call.child_link = replace(known, reports=report.number)
     _pass_on_approvals(draft, call, report.waiting)
     if ending := report.ending:
         call.duration = draft.now - call.queued_at
@@ -91,29 +96,29 @@ def add_usage(draft: Draft, report: ChildReport) -> None:
 
 
 def _pass_on_approvals(draft: Draft, call: CallState, waiting: tuple[Approval, ...]) -> None:
-    assert call.delegation is not None
-    before = {approval.call for approval in call.delegation.waiting}
+    assert call.child_link is not None
+    before = {approval.call for approval in call.child_link.waiting}
     for approval in waiting:
         if approval.call not in before:
             draft.emit(ApprovalRequested, **dict(approval))
     for id in sorted(before - {approval.call for approval in waiting}):
         draft.emit(ApprovalClosed, call=id)
-    call.delegation = replace(call.delegation, waiting=waiting)
+    call.child_link = replace(call.child_link, waiting=waiting)
 
 
 def cancel(draft: Draft, call: CallState) -> None:
-    if call.delegation:
+    if call.child_link:
         _pass_on_approvals(draft, call, ())
-        draft.commands.append(Cancel(id=call.delegation.run))
+        draft.commands.append(Cancel(id=call.child_link.run))
 
 
 def report_up(draft: Draft, run: Run, result: RunResult | None = None) -> None:
     """Tell the calling agent's run whatever is new."""
-    told, waiting = run.upward, _waiting(run)
+    told, waiting = run.parent_link, _waiting(run)
     assert told is not None and run.message.parent is not None
     ids = tuple(approval.call for approval in waiting)
     if result or ids != told.waiting or told.unreported != ParentLink().unreported:
-        run.upward = ParentLink(reports=told.reports + 1, waiting=ids)
+        run.parent_link = ParentLink(reports=told.reports + 1, waiting=ids)
         draft.commands.append(
             ChildReport(
                 id=run.message.parent,
@@ -128,10 +133,10 @@ def report_up(draft: Draft, run: Run, result: RunResult | None = None) -> None:
 def _waiting(run: Run) -> tuple[Approval, ...]:
     waiting: list[Approval] = []
     for call in run.calls.values():
-        if call.phase == "parked":
+        if call.phase is CallPhase.AWAITING_APPROVAL:
             waiting.append(call.approval)
-        elif call.delegation:
-            waiting += call.delegation.waiting
+        elif call.child_link:
+            waiting += call.child_link.waiting
     return tuple(waiting)
 
 

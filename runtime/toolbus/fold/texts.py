@@ -17,6 +17,16 @@ CHECK_FIRST = (
     "with a tool that reads or by asking the user."
 )
 DO_NOT_REPEAT = "It was not run. Do not ask again unless the user says so."
+REPEATS_UNKNOWN = "The same call was made before, and nobody knows whether it took effect."
+LOOP_WARNING = (
+    "Not run: you have made this same call in two earlier turns. Use the result that you have, "
+    "change the arguments, or answer the user. Making it once more stops the run."
+)
+LOOP_STOP = "Not run: the same call came a fourth time, so the run was stopped."
+ANSWER_AGAIN = "Your answer still does not fit its schema. Answer again, in JSON alone."
+AGENT_MAY_HAVE_ACTED = "What the agent had already done stays done."
+NO_TOOLS = "Stopped: the conversation has no tools to call."
+STEP_DID_NOT_FIT = "Stopped: what the call holds does not fit into the conversation. Keep less."
 
 
 def crashed(error: str) -> str:
@@ -47,16 +57,6 @@ def approval_expired(wait: float) -> str:
     return f"Nobody approved this call within {wait:g} s."
 
 
-REPEATS_UNKNOWN = "The same call was made before, and nobody knows whether it took effect."
-LOOP_WARNING = (
-    "Not run: you have made this same call in two earlier turns. Use the result that you have, "
-    "change the arguments, or answer the user. Making it once more stops the run."
-)
-LOOP_STOP = "Not run: the same call came a fourth time, so the run was stopped."
-ANSWER_AGAIN = "Your answer still does not fit its schema. Answer again, in JSON alone."
-AGENT_MAY_HAVE_ACTED = "What the agent had already done stays done."
-
-
 def already_done(calls: Sequence[CallReport]) -> str:
     """For a call or a run that failed after it had made writes."""
     writes = [
@@ -66,6 +66,3 @@ def already_done(calls: Sequence[CallReport]) -> str:
     ]
     listed = shorten(", ".join(writes), 1000)
     return f" It had already made these calls, so do not repeat them: {listed}." if writes else ""
-
-
-STEP_DID_NOT_FIT = "Stopped: what the call holds does not fit into the conversation. Keep less."

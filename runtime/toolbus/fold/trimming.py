@@ -1,4 +1,4 @@
-"""Taking out of a transcript what made a provider turn it down, so that it can go on.
+"""Taking out of a transcript what made a provider reject it, so that the conversation can go on.
 
 Only entries that no model has answered change, which keeps earlier thinking blocks valid.
 """
@@ -13,7 +13,7 @@ REJECTIONS = ("bad_request", "context_overflow")
 
 
 def trim_rejected(draft: Draft, reason: str, kind: type[Bundle | UserMessage]) -> bool:
-    """Whether an unanswered entry of that kind had anything to take out."""
+    """Trim the unanswered entries of that kind, and say whether anything was taken out."""
     state = draft.conversation
     entries: list[Entry] = list(state.transcript)
     for position, entry in reversed(list(enumerate(entries))):

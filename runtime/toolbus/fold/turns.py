@@ -1,18 +1,19 @@
-"""A model call from its request to its reply, through retries and fallback models."""
+"""A turn's life, from its request to its reply, through retries and fallback models."""
 
 from collections.abc import Sequence
 from itertools import takewhile
 
 from toolbus.fold import calls, runs
-from toolbus.fold.calls import open_call
 from toolbus.fold.draft import LONGEST_WAIT, Draft
+from toolbus.fold.phases import RunPhase, TurnPhase, advance
 from toolbus.fold.state import TurnState
 from toolbus.fold.timers import MAX_LAPSES, jitter, retry_delay
 from toolbus.fold.trimming import REJECTIONS, trim_rejected
 from toolbus.wire.base import MINUTE
 from toolbus.wire.events import TurnFinished, TurnRetrying, TurnStarted
 from toolbus.wire.ids import call_id, turn_id
-from toolbus.wire.inbox import Claim, Lease, Turn, TurnFailed
+from toolbus.wire.inbox import Claim, Lease, Release, Turn, TurnFailed
+from toolbus.wire.reports import StopReason
 from toolbus.wire.text import shorten
 from toolbus.wire.transcript import Bundle, Entry, UserMessage
 from toolbus.wire.work import ModelRequest
@@ -26,17 +27,18 @@ def begin(draft: Draft) -> None:
     """Ask the model, unless a limit ends the run here."""
     run = draft.run
     if run.overflowed:
-        runs.finish(draft, "stopped", "conversation_too_large", runs.TOO_LARGE)
+        runs.finish(draft, "conversation_too_large", runs.TOO_LARGE)
     elif run.turn >= (turns := run.message.agent.limits.turns):
         stop_at_limit(draft, "turn_limit", "turns", turns)
     elif not stop_if_spent(draft):
         run.turn += 1
-        run.model = TurnState(id=turn_id(run.id, run.stamp, run.turn))
-        send(draft, run.model)
+        run.enter(RunPhase.IN_TURN)
+        run.open_turn = TurnState(id=turn_id(run.id, run.stamp, run.turn))
+        send(draft, run.open_turn)
 
 
 def stop_if_spent(draft: Draft) -> bool:
-    """Returns whether it stopped the run."""
+    """Stop the run if its tokens or its money are spent, and say whether they were."""
     limits, used = draft.run.message.agent.limits, draft.run.usage
     if limits.tokens and used.input_tokens + used.output_tokens >= limits.tokens:
         stop_at_limit(draft, "token_limit", "tokens", limits.tokens)
@@ -47,17 +49,17 @@ def stop_if_spent(draft: Draft) -> bool:
     return True
 
 
-def stop_at_limit(draft: Draft, reason: str, limit: str, value: float) -> None:
+def stop_at_limit(draft: Draft, reason: StopReason, limit: str, value: float) -> None:
     problem = (
         f"The run reached Limits({limit}={value:.10g}). "
         "Raise the limit, or send another message in this conversation to go on."
     )
-    runs.finish(draft, "stopped", reason, problem)
+    runs.finish(draft, reason, problem)
 
 
 def send(draft: Draft, work: TurnState) -> None:
     work.attempt += 1
-    work.enter("queued")
+    work.enter(TurnPhase.QUEUED)
     state, message = draft.conversation, draft.run.message
     draft.commands.append(
         ModelRequest(
@@ -77,27 +79,28 @@ def send(draft: Draft, work: TurnState) -> None:
 
 
 def on_claim(draft: Draft, work: TurnState, claim: Claim) -> None:
-    if not work.awaits(claim.attempt):
+    if not work.is_queued(claim.attempt):
         draft.answer(claim, "refused")
         return
-    work.hold(claim.nonce, claim.worker)
+    work.enter(TurnPhase.RUNNING)
+    work.nonce, work.worker = claim.nonce, claim.worker
     draft.answer(claim, "granted")
     model = draft.run.message.agent.models[work.model].name
     draft.emit(TurnStarted, turn=draft.run.turn, attempt=work.attempt, model=model)
 
 
 def on_lease(draft: Draft, work: TurnState, lease: Lease) -> None:
-    if not work.held_by(lease.nonce):
+    if not work.is_granted_to(lease.nonce):
         draft.answer(lease, "stop")
     elif lease.elapsed > MAX_MODEL_SECONDS and not draft.place.legacy:
-        draft.stop_holder(work)
+        draft.stop_worker(work)
         on_lapse(draft, work, f"The model call did not end within {MAX_MODEL_SECONDS} s.")
     else:
         work.renew()
 
 
 def on_turn(draft: Draft, work: TurnState, turn: Turn) -> None:
-    if work.replied or not work.held_by(turn.nonce):
+    if work.phase is TurnPhase.PUBLISHING or not work.is_granted_to(turn.nonce):
         return
     run, state = draft.run, draft.conversation
     draft.spend(turn.usage)
@@ -108,18 +111,19 @@ def on_turn(draft: Draft, work: TurnState, turn: Turn) -> None:
     if turn.prefix and not state.prefix:
         state.prefix = turn.prefix
     if turn.stop == "refused" or not turn.plans:
-        run.model = None
+        draft.end_turn()
         _on_reply_without_calls(draft, turn, text)
         return
     draft.append(turn.reply)
-    work.replied = True
+    work.phase = advance(work.phase, TurnPhase.PUBLISHING)
     work.renew()
+    run.enter(RunPhase.AWAITING_RESULTS)
     for position, (asked, plan) in enumerate(zip(turn.reply.calls, turn.plans, strict=True)):
-        open_call(draft, call_id(work.id, work.attempt, position), asked, plan)
+        calls.open_call(draft, call_id(work.id, work.attempt, position), asked, plan)
     if turn.halt:
-        runs.finish(draft, "stopped", turn.halt.reason, turn.halt.text)
+        runs.finish(draft, turn.halt.reason, turn.halt.text)
     elif not any(plan.route for plan in turn.plans):
-        run.model = None
+        draft.end_turn()
 
 
 def _replace_tail(draft: Draft, count: int, entries: Sequence[Entry]) -> None:
@@ -130,44 +134,47 @@ def _replace_tail(draft: Draft, count: int, entries: Sequence[Entry]) -> None:
 
 def _on_reply_without_calls(draft: Draft, turn: Turn, text: str) -> None:
     if turn.halt:
-        runs.finish(draft, "stopped", turn.halt.reason, turn.halt.text)
+        runs.finish(draft, turn.halt.reason, turn.halt.text)
         return
     if turn.stop == "refused":
         problem = "The model declined to answer. Reword the request, or use another model."
-        runs.finish(draft, "failed", "refused", problem, text or None)
+        runs.finish(draft, "refused", problem, text or None)
         return
     draft.append(turn.reply)
     if turn.correction:
         _correct(draft, turn.correction, text)
     elif turn.stop == "done":
-        runs.finish(draft, "completed", output=text if turn.output is None else turn.output)
+        runs.finish(draft, output=text if turn.output is None else turn.output)
     elif turn.stop == "truncated":
         problem = "The answer was cut off. Raise the agent's max_output_tokens, or ask for less."
-        runs.finish(draft, "stopped", "output_limit", problem, text)
+        runs.finish(draft, "output_limit", problem, text)
+    else:
+        draft.run.enter(RunPhase.READY)
 
 
 def _correct(draft: Draft, correction: str, text: str) -> None:
     draft.run.corrections += 1
     if draft.run.corrections <= MAX_CORRECTIONS:
         draft.append(UserMessage(text=correction, correction=True))
+        draft.run.enter(RunPhase.READY)
         return
     problem = (
         f"The model's answer did not fit the agent's output schema in {MAX_CORRECTIONS + 1} tries. "
         f"Simplify the schema, or use another model. It was last told: {correction}"
     )
-    runs.finish(draft, "failed", "invalid_output", problem, text)
+    runs.finish(draft, "invalid_output", problem, text)
 
 
 def on_published(draft: Draft, work: TurnState, nonce: str | None) -> None:
-    if work.replied and work.held_by(nonce):
-        draft.run.model = None
+    if work.phase is TurnPhase.PUBLISHING and work.is_granted_to(nonce):
+        draft.end_turn()
 
 
 def _publish_calls(draft: Draft) -> None:
-    """For a worker that may not have done so after its turn."""
-    draft.run.model = None
+    """The worker may not have published its reply's calls, so the aggregator does."""
+    draft.end_turn()
     for call in draft.open_calls():
-        if call.awaits(1):
+        if call.is_queued(1):
             calls.publish(draft, call)
 
 
@@ -176,7 +183,7 @@ def on_lapse(
     work: TurnState,
     problem: str = "The model worker stopped before the model answered.",
 ) -> None:
-    if work.replied:
+    if work.phase is TurnPhase.PUBLISHING:
         _publish_calls(draft)
         return
     work.lapses += 1
@@ -184,14 +191,16 @@ def on_lapse(
         _retry(draft, work, "worker_lost", problem)
     else:
         problem += f" That happened {MAX_LAPSES} times: see the model workers' logs."
-        draft.run.model = None
-        runs.finish(draft, "failed", "worker_lost", problem)
+        draft.end_turn()
+        runs.finish(draft, "worker_lost", problem)
 
 
-def on_release(draft: Draft, work: TurnState) -> None:
-    if work.replied:
+def on_release(draft: Draft, work: TurnState, release: Release) -> None:
+    if not (work.is_granted_to(release.nonce) or work.is_queued(release.attempt)):
+        return
+    if work.phase is TurnPhase.PUBLISHING:
         _publish_calls(draft)
-    elif work.phase == "running":
+    elif work.phase is TurnPhase.RUNNING:
         _retry(draft, work, "worker_lost", "The model worker had to stop.")
     else:
         send(draft, work)
@@ -199,35 +208,35 @@ def on_release(draft: Draft, work: TurnState) -> None:
 
 def on_failure(draft: Draft, work: TurnState, failure: TurnFailed) -> None:
     """Move to the next model at once, and back off when every model has had its try."""
-    unclaimed = work.awaits(failure.attempt) and not failure.tried
-    if work.replied or not (unclaimed or work.held_by(failure.nonce)):
+    unclaimed = work.is_queued(failure.attempt) and not failure.tried
+    if work.phase is TurnPhase.PUBLISHING or not (unclaimed or work.is_granted_to(failure.nonce)):
         return
     agent, reason, problem = draft.run.message.agent, failure.reason, shorten(failure.message, 2000)
     if reason == "input_blocked":
         # It must not reach a model with the conversation's next message either.
         tail = reversed(draft.conversation.transcript)
         _replace_tail(draft, len(list(takewhile(lambda each: each.role == "user", tail))), ())
-        draft.run.model = None
-        runs.finish(draft, "stopped", reason, problem)
+        draft.end_turn()
+        runs.finish(draft, reason, problem)
         return
     if not failure.retry:
         work.ruled_out += (work.model,)
-    hopeful = [model for model in range(len(agent.models)) if model not in work.ruled_out]
-    if later := [model for model in hopeful if model > work.model]:
+    usable = [model for model in range(len(agent.models)) if model not in work.ruled_out]
+    if later := [model for model in usable if model > work.model]:
         work.model = later[0]
         _retry(draft, work, reason, problem)
         return
     work.failures += failure.tried
-    if hopeful and work.failures <= agent.limits.model_retries:
-        work.model = hopeful[0]
+    if usable and work.failures <= agent.limits.model_retries:
+        work.model = usable[0]
         _retry(draft, work, reason, problem, _delay(work, failure))
     elif reason in REJECTIONS and trim_rejected(draft, reason, Bundle):
         work.model, work.ruled_out = 0, ()
         _retry(draft, work, reason, problem)
     else:
-        draft.run.model = None
+        draft.end_turn()
         draft.conversation.rejection = reason if reason in REJECTIONS else None
-        runs.finish(draft, "failed", reason, problem)
+        runs.finish(draft, reason, problem)
 
 
 def _retry(draft: Draft, work: TurnState, reason: str, message: str, delay: float = 0) -> None:
@@ -240,7 +249,7 @@ def _retry(draft: Draft, work: TurnState, reason: str, message: str, delay: floa
         delay=delay,
     )
     if delay:
-        work.enter("backoff", draft.now + delay)
+        work.enter(TurnPhase.BACKOFF, draft.now + delay)
     else:
         send(draft, work)
 

@@ -1,10 +1,13 @@
-"""Ids. Each starts with its conversation's key, so any of them leads to a partition.
+"""How ids are made and taken apart. No other module knows their form.
+
+Each starts with its conversation's key, so any of them leads to a partition:
 
 conversation key   <20 characters>
 run                <conversation key>-<12 characters>
 turn               <run>-<stamp>-<turn>
 call               <turn>-<attempt>-<position>
 a call's child     <call>-<step>-<position>
+blob folder        <conversation key>-<when the conversation began, in milliseconds>
 
 A run's id follows from its conversation's name and its idempotency key, so it comes again once the
 conversation has forgotten the run. The stamp is a number that tells such runs apart, and keeps the
@@ -21,7 +24,6 @@ from functools import lru_cache
 RUN_PATTERN = r"[0-9a-f]{20}-[0-9a-f]{12}"
 WORK_PATTERN = r"[0-9a-f]{20}(-[0-9a-f]{12}(-[0-9]{1,9}){0,16})?"
 FOLDER_PATTERN = r"[0-9a-f]{20}-[0-9]{1,16}"
-"""Of a conversation's blobs: its key, and when it began."""
 
 # A prime, and as large as the nine digits that an id allows for one number.
 MAX_STAMP = 999_999_937
@@ -58,6 +60,27 @@ def call_id(turn: str, attempt: int, position: int) -> str:
     return f"{turn}-{attempt}-{position}"
 
 
+def child_call_id(call: str, step: int, position: int) -> str:
+    return f"{call}-{step}-{position}"
+
+
+def blob_folder(key: str, began_at: float) -> str:
+    return f"{key}-{int(began_at * 1000)}"
+
+
+def child_conversation(call: str, folder: str) -> str:
+    """The name of the conversation in which a call's sub-agent runs.
+
+    An id without a stamp comes again if its conversation's name does, but the folder does not.
+    """
+    return call if stamp_of(call) else f"{call}@{folder.rpartition('-')[2]}"
+
+
+def stamp_mark(run_or_key: str, stamp: int | None) -> str:
+    """A short text that, within one conversation, identifies one submit or one deletion."""
+    return f"{run_or_key[-12:]}-{stamp}"
+
+
 def conversation_key(any_id: str) -> str:
     return any_id[:20]
 
@@ -68,6 +91,10 @@ def run_of(work: str) -> str:
 
 def is_call(any_id: str) -> bool:
     return any_id.count("-") >= 4
+
+
+def descends_from(any_id: str, ancestor: str) -> bool:
+    return any_id.startswith(f"{ancestor}-")
 
 
 def nesting_of(call: str) -> int:

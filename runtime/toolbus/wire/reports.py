@@ -1,6 +1,6 @@
 """What a caller learns about a run."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from toolbus.wire.base import JsonObject, Value
 from toolbus.wire.tools import Effect
@@ -8,6 +8,32 @@ from toolbus.wire.transcript import CallStatus, Usage
 
 FinalStatus = Literal["completed", "stopped", "failed", "cancelled"]
 RunStatus = Literal["running", "awaiting_approval", FinalStatus]
+
+# Why a run did not complete. Each reason belongs to one status. docs/agents.md explains them.
+StopReason = Literal[
+    "turn_limit", "token_limit", "cost_limit", "duration_limit", "output_limit", "loop",
+    "input_blocked", "output_blocked", "conversation_too_large",
+]  # fmt: skip
+CancelReason = Literal["cancelled", "deleted"]
+ModelFailure = Literal[
+    "missing_key", "auth", "quota", "model_not_found", "bad_request", "context_overflow",
+    "refused", "forced_choice_refused", "rate_limited", "overloaded", "provider_error",
+    "connection", "unknown_provider", "unpriced_model", "bad_script", "model_error",
+]  # fmt: skip
+RunFailure = Literal[
+    ModelFailure, "invalid_output", "unknown_tool", "missing_code", "wrong_tenant", "worker_lost",
+    "queue_full", "not_resumable", "undeliverable", "data_loss", "internal_error",
+]  # fmt: skip
+RunReason = Literal[StopReason, CancelReason, RunFailure]
+
+
+def status_for(reason: str | None) -> FinalStatus:
+    """A reason that only a later release knows counts as a failure."""
+    if reason is None:
+        return "completed"
+    if reason in get_args(CancelReason):
+        return "cancelled"
+    return "stopped" if reason in get_args(StopReason) else "failed"
 
 
 Refusal = Literal[
@@ -28,6 +54,7 @@ CallFailure = Literal[
     "agent_failed",
     "run_ended",
 ]
+"""Why a call did not succeed."""
 
 
 class Approval(Value):
@@ -49,7 +76,7 @@ class CallReport(Value):
     summary: str | None = None
     """The start of a successful result."""
     error: str | None = None
-    """The start of what the model was told about any other."""
+    """For any other outcome, the start of what the model was told."""
     duration: float | None = None
     """Seconds that the last attempt ran."""
     attempts: int = 0
@@ -59,7 +86,7 @@ class CallReport(Value):
     effect: Effect | None = None
     turn: int = 0
     repeats: int = 0
-    """Earlier turns of the run that made the same call."""
+    """How many earlier turns of the run made the same call."""
     result_bytes: int | None = None
     requested_at: float | None = None
     finished_at: float | None = None
@@ -77,7 +104,7 @@ class RunResult(Value):
     agent: str
     status: RunStatus
     reason: str | None = None
-    """A code for why the run did not complete."""
+    """A code for why the run did not complete. Later releases may add codes."""
     message: str | None = None
     """The cause and the next step, for a person."""
     output: str | JsonObject | None = None

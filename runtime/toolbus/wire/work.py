@@ -1,12 +1,13 @@
 """What workers are sent."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject, Record, Value
 from toolbus.wire.ids import FOLDER_PATTERN, WORK_PATTERN
+from toolbus.wire.inbox import Plan
 from toolbus.wire.transcript import CallOutput, Entry, ModelCall, Prefix
 
 
@@ -68,8 +69,20 @@ class ToolCall(Job):
     resumption: Resumption | None = None
 
 
+def tool_call(plan: Plan, arguments: JsonObject, folder: str, **job: Any) -> ToolCall:
+    """A model worker builds a call's first record, and the aggregator any later one."""
+    assert plan.policy is not None
+    return ToolCall(
+        tool=plan.tool,
+        arguments=arguments,
+        claim=plan.policy.needs_claim,
+        folder=folder if plan.offload else None,
+        **job,
+    )
+
+
 class Signal(Record):
-    """The aggregator's word to the holder of a nonce."""
+    """The aggregator's answer to a claim or a lease, or its order to stop."""
 
     kind: Literal["signal"] = "signal"
     id: str

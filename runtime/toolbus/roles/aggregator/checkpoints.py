@@ -3,89 +3,27 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Annotated, Literal, NamedTuple
-
-from pydantic import Field
 
 from toolbus.bus import Bus, Delivery, Partition, TooLarge, read_spans
-from toolbus.fold.state import Conversation, IdleConversation, Snapshot, encode_snapshot
-from toolbus.wire.base import DAY, Decoder, Record, Unreadable, encode
+from toolbus.fold.state import IdleConversation, Snapshot, encode_snapshot
+from toolbus.roles.aggregator.snapshots import (
+    CHECKPOINT,
+    Checkpoint,
+    Kept,
+    SnapshotIndex,
+    Stored,
+    can_forget,
+    read_snapshot,
+    snapshot_key,
+)
+from toolbus.wire.base import Unreadable, encode
 from toolbus.wire.inbox import Abort
 from toolbus.wire.topics import SNAPSHOTS
 
-CHECKPOINT = "checkpoint"
-# Longer than any former owner is expected to stay frozen.
-KEEP_EMPTY_SNAPSHOTS = DAY
-GENERATION = 10**12
-
-
-class Checkpoint(Record):
-    """Every record before the key's position is in a snapshot, and its commands were sent."""
-
-    kind: Literal["checkpoint"] = "checkpoint"
-    last_record: str | None = None
-    """A hash of the record just before the position. If it differs, `inbox` has lost data."""
-    total: int = 0
-    """The sum of the snapshots' positions, each plus one. If they add up to less, some are lost."""
-    upgraded: bool = False
-    """A takeover lies before the position, so no aggregator of format version 1 reads on."""
-
-
-SNAPSHOTS_SHAPE = Annotated[Snapshot | Checkpoint, Field(discriminator="kind")]
-
-
-def snapshot_key(name: str, position: int) -> str:
-    return f"{name}@{position}"
-
-
-class Stored(NamedTuple):
-    position: int
-    value: bytes
-    at: float
-
-
-@dataclass
-class SnapshotIndex:
-    """What a read of one partition has found so far."""
-
-    _by_name: dict[str, dict[int, Stored]] = field(default_factory=dict)
-
-    def add(self, key: str, value: bytes | None, at: float) -> None:
-        name, _, digits = key.rpartition("@")
-        if not (digits.isascii() and digits.isdigit()):
-            return
-        position = int(digits)
-        versions = self._by_name.setdefault(name, {})
-        if value is not None:
-            versions[position] = Stored(position, value, at)
-        else:
-            versions.pop(position, None)
-        if not versions:
-            del self._by_name[name]
-
-    def latest(self) -> dict[str, Stored]:
-        return {name: versions[max(versions)] for name, versions in self._by_name.items()}
-
-    def superseded(self) -> list[str]:
-        return [
-            snapshot_key(name, position)
-            for name, versions in self._by_name.items()
-            for position in sorted(versions)[:-1]
-        ]
-
-
-def can_forget(empty: Stored, checkpoint: int, now: float) -> bool:
-    """Whether an expired conversation's last snapshot can go, once the lower ones have."""
-    return empty.position < checkpoint and empty.at < now - KEEP_EMPTY_SNAPSHOTS
-
-
 log = logging.getLogger(__name__)
 
-_decode: Decoder[Snapshot | Checkpoint] = Decoder(SNAPSHOTS_SHAPE)
 _EMPTY = encode_snapshot(None)
 
-Kept = Conversation | IdleConversation
 Changes = Mapping[str, tuple[int, Kept | None]]
 """Conversations by their keys, each with the position of the last record that changed it."""
 
@@ -100,17 +38,20 @@ class SnapshotsRefused(Exception):
 class Checkpoints:
     def __init__(self, bus: Bus, number: int) -> None:
         self.position = 0
-        """Of the first inbox record that the last checkpoint does not cover."""
+        """The position of the first `inbox` record that the last checkpoint does not cover."""
         self.latest = Checkpoint()
         self.has_lost_snapshots = False
         self._bus, self._partition = bus, Partition(SNAPSHOTS.name, number)
         self._stored_at: dict[str, int] = {}
         """The position of each existing conversation's snapshot."""
         self._emptied_at: dict[str, int] = {}
-        """Likewise for the empty snapshots that a restore found ahead of the checkpoint."""
+        """The position of each empty snapshot that a restore found ahead of the checkpoint."""
 
     def covers(self, conversation: str, position: int) -> bool:
-        """A snapshot can be ahead of the checkpoint, when an owner died between the two."""
+        """Whether the record at `position` is in the conversation's snapshot already.
+
+        A snapshot is ahead of the checkpoint if an owner died between writing the two.
+        """
         stored_at = self._stored_at.get(conversation, -1)
         return position <= max(stored_at, self._emptied_at.get(conversation, -1))
 
@@ -155,7 +96,7 @@ class Checkpoints:
         self, name: str, stored: Stored, accept_loss: bool
     ) -> Snapshot | Checkpoint | None:
         try:
-            return _decode(stored.value)
+            return read_snapshot(stored.value)
         except Unreadable as error:
             if not accept_loss:
                 raise Unreadable(f"snapshot {name!r} is unreadable ({error})") from None
@@ -213,8 +154,11 @@ class Checkpoints:
         await self._tidy(await self._read(keep_bytes=len(_EMPTY) + 1), now)
 
     async def _tidy(self, index: SnapshotIndex, now: float) -> None:
-        """Only a read finds what a frozen former owner wrote late. Were an empty snapshot removed
-        without one, such a leftover would bring its conversation back."""
+        """Remove outranked snapshots, and only then old empty ones.
+
+        A frozen former owner may have written a snapshot late. If the empty one that outranks it
+        were removed first, that leftover would bring its conversation back.
+        """
         await _all(self._bus.send(self._partition, key, None) for key in index.superseded())
         await _all(
             self._send(name, stored.position, None)
@@ -234,14 +178,6 @@ def _smallest_form(state: Kept, snapshot: bytes) -> Kept:
     if isinstance(state, IdleConversation) or state.run:
         return state
     return IdleConversation(state.key, state.expires_at, snapshot)
-
-
-def load(kept: Kept | None) -> Conversation | None:
-    return (
-        Snapshot.model_validate_json(kept.snapshot).state
-        if isinstance(kept, IdleConversation)
-        else kept
-    )
 
 
 async def _all(sends: Iterable[asyncio.Future[None]]) -> None:

@@ -8,7 +8,8 @@ from toolbus.fold.commands import Command, FoldFailed
 from toolbus.fold.draft import Place
 from toolbus.fold.step import step
 from toolbus.namespace import Namespace
-from toolbus.roles.aggregator.checkpoints import GENERATION, Checkpoint, Checkpoints, Kept, load
+from toolbus.roles.aggregator.checkpoints import Checkpoints
+from toolbus.roles.aggregator.snapshots import GENERATION, Checkpoint, Kept, load
 from toolbus.wire.base import Unreadable
 from toolbus.wire.ids import conversation_key
 from toolbus.wire.inbox import InboxRecord, Takeover, read_inbox

@@ -11,6 +11,7 @@ import prometheus_client as prometheus
 from toolbus.bus import Bus
 from toolbus.errors import ToolbusError
 from toolbus.fold.commands import Bundled, Command
+from toolbus.fold.phases import CallPhase
 from toolbus.fold.state import Conversation, IdleConversation
 from toolbus.namespace import ToolCatalog
 from toolbus.namespace.health import ROLE_QUEUES, health_of, queue_of
@@ -92,9 +93,9 @@ def gauge_conversations(
         if isinstance(state, Conversation) and state.run:
             runs += 1 + len(state.queue)
             for call in state.run.calls.values():
-                if call.phase == "parked":
+                if call.phase is CallPhase.AWAITING_APPROVAL:
                     parked.append(call.parked_at)
-                elif call.phase == "queued" and not call.output:
+                elif call.phase is CallPhase.QUEUED:
                     queued[bounded(call.plan.tool)] += 1
     metrics.CONVERSATIONS.set(total)
     metrics.RUNS_OPEN.set(runs)

@@ -13,10 +13,11 @@ from toolbus.fold.commands import Command, FoldFailed
 from toolbus.namespace import Namespace
 from toolbus.namespace.catalogs import NEXT_STEP, Losses
 from toolbus.roles.aggregator import measuring
-from toolbus.roles.aggregator.checkpoints import Checkpoints, Kept, SnapshotsRefused
+from toolbus.roles.aggregator.checkpoints import Checkpoints, SnapshotsRefused
 from toolbus.roles.aggregator.conversations import Conversations
 from toolbus.roles.aggregator.outbox import Outbox
 from toolbus.roles.aggregator.recovery import accept_loss
+from toolbus.roles.aggregator.snapshots import Kept
 from toolbus.roles.aggregator.timer_service import TimerService
 from toolbus.roles.dead_letters import send_dead_letter
 from toolbus.wire.base import HOUR, NewerFormat, Unreadable, encode

@@ -16,9 +16,12 @@ from toolbus.fold import texts
 from toolbus.fold.aborts import DATA_LOSS, after_loss
 from toolbus.fold.commands import Command
 from toolbus.fold.draft import Place
-from toolbus.roles.aggregator.checkpoints import Checkpoints, load
+from toolbus.fold.runs import submitted_fields
+from toolbus.fold.state import Conversation
+from toolbus.roles.aggregator.checkpoints import Checkpoints
 from toolbus.roles.aggregator.conversations import Conversations
 from toolbus.roles.aggregator.outbox import Outbox
+from toolbus.roles.aggregator.snapshots import Kept, load
 from toolbus.runs.view import RunView
 from toolbus.wire import events
 from toolbus.wire.base import NewerFormat, Unreadable
@@ -26,6 +29,7 @@ from toolbus.wire.events import AnyEvent, Event, EventBase, RunFinished, RunSubm
 from toolbus.wire.inbox import Message
 from toolbus.wire.reports import CallReport, RunResult
 from toolbus.wire.topics import EVENTS, INBOX
+from toolbus.wire.transcript import UserMessage
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +47,8 @@ async def accept_loss(
     is_intact = await _matches_checkpoint(bus, folding, span)
     resume_at = min(max(loss_end, folding.offset if is_intact else 0), span.end)
     tail_start = folding.offset if is_intact else span.end
+    # The open runs are noted now, since one may end among the records that are folded next.
+    submitted = [each for kept in folding.conversations.values() for each in _submissions(kept)]
     folded: list[Command] = []
     now = 0.0
 
@@ -72,7 +78,7 @@ async def accept_loss(
     if surviving:
         events = [each for each in commands if isinstance(each, EventBase)]
         commands = [each for each in commands if not isinstance(each, EventBase)]
-        commands += surviving.endings(events, now)
+        commands += surviving.endings([*submitted, *events], now)
     outbox.send(commands)
     await outbox.flush()
     folding.generation += 1
@@ -136,7 +142,7 @@ class SurvivingRuns:
                 lasts[event.run] = event
         for run, last in lasts.items():
             if run not in self:
-                first = firsts.get(run) or _first_event(last)
+                first = firsts[run]
                 yield first
                 yield from _ending(RunView.of([first]), last.result, now)
         for run, view in self.open.items():
@@ -144,18 +150,17 @@ class SurvivingRuns:
                 yield from _ending(view, result, now)
 
 
-def _first_event(last: RunFinished) -> RunSubmitted:
-    result = last.result
-    return RunSubmitted(
-        run=last.run,
-        stamp=last.stamp,
-        seq=1,
-        at=result.submitted_at or last.at,
-        conversation=result.conversation,
-        agent=result.agent,
-        input="",
-        context={},
-    )
+def _submissions(state: Kept) -> Iterator[RunSubmitted]:
+    """The first event of each open run, made again in case `events` has lost it."""
+    if not isinstance(state, Conversation):
+        return
+    said = [each for each in state.transcript if isinstance(each, UserMessage)]
+    latest = next((each.text for each in reversed(said) if not each.correction), "")
+    for run in filter(None, (state.run, *state.queue)):
+        # A run that has started has moved its input into the transcript.
+        has_moved = run is state.run and not run.message.resumes
+        fields = submitted_fields(run.message) | ({"input": latest} if has_moved else {})
+        yield RunSubmitted(run=run.id, stamp=run.stamp, seq=1, at=run.submitted_at, **fields)
 
 
 def _failed(view: RunView, now: float) -> RunResult | None:

@@ -1,0 +1,166 @@
+"""Every phase of a run, a turn and a call, and every transition between them.
+
+The fold changes a phase only through `advance`, which refuses a transition that is not listed here.
+The diagrams in docs/phases.md are generated from these tables. The enums' values are stored in
+snapshots. Why a run or a call has ended is in `wire/reports.py`.
+"""
+
+from enum import StrEnum
+from typing import Any, TypeVar
+
+
+class RunPhase(StrEnum):
+    NEW = "new"
+    QUEUED = "queued"
+    """It waits for the conversation's earlier runs."""
+    READY = "ready"
+    """It can take its next turn. The fold never leaves a run here."""
+    IN_TURN = "in_turn"
+    """It waits for the model's reply."""
+    AWAITING_RESULTS = "awaiting_results"
+    """It waits for the results of the reply's calls."""
+    ENDING = "ending"
+    """It is over, and may still wait to hear what its cancelled sub-agents have used."""
+    FINISHED = "finished"
+
+
+RUN_TRANSITIONS = {
+    RunPhase.NEW: {
+        RunPhase.QUEUED: "the message is accepted",
+        RunPhase.FINISHED: "the message is refused",
+    },
+    RunPhase.QUEUED: {
+        RunPhase.READY: "the earlier runs have ended",
+        RunPhase.FINISHED: "it is cancelled",
+    },
+    RunPhase.READY: {
+        RunPhase.IN_TURN: "the model is asked",
+        RunPhase.ENDING: "a limit is reached",
+    },
+    RunPhase.IN_TURN: {
+        RunPhase.AWAITING_RESULTS: "the reply has calls",
+        RunPhase.READY: "the model has paused, or must correct its answer",
+        RunPhase.ENDING: "the model answers or fails, or the run is stopped",
+    },
+    RunPhase.AWAITING_RESULTS: {
+        RunPhase.READY: "every call has its result",
+        RunPhase.ENDING: "the run is stopped",
+    },
+    RunPhase.ENDING: {RunPhase.FINISHED: "all usage is known, or the wait is over"},
+}
+
+
+class TurnPhase(StrEnum):
+    NEW = "new"
+    QUEUED = "queued"
+    """The request waits in `model-requests`."""
+    RUNNING = "running"
+    """A model worker has the lease, and is calling the provider."""
+    BACKOFF = "backoff"
+    """It waits for the time of its next attempt."""
+    PUBLISHING = "publishing"
+    """The reply is in. The worker keeps the lease until it has published the reply's calls."""
+    FINISHED = "finished"
+
+
+TURN_TRANSITIONS = {
+    TurnPhase.NEW: {TurnPhase.QUEUED: "the request is sent"},
+    TurnPhase.QUEUED: {
+        TurnPhase.RUNNING: "a claim is granted",
+        TurnPhase.QUEUED: "a worker gives it back, or tries the next model",
+        TurnPhase.BACKOFF: "a worker is sparing a provider that fails",
+        TurnPhase.FINISHED: "the run ends",
+    },
+    TurnPhase.RUNNING: {
+        TurnPhase.PUBLISHING: "the reply has calls",
+        TurnPhase.QUEUED: "the worker is lost, or the next model is tried",
+        TurnPhase.BACKOFF: "it fails in a way that may pass",
+        TurnPhase.FINISHED: "the reply has no calls, it fails for good, or the run ends",
+    },
+    TurnPhase.BACKOFF: {
+        TurnPhase.QUEUED: "the delay is over",
+        TurnPhase.FINISHED: "the run ends",
+    },
+    TurnPhase.PUBLISHING: {
+        TurnPhase.FINISHED: "the calls are published, by the worker or else by the aggregator"
+    },
+}
+
+
+class CallPhase(StrEnum):
+    NEW = "new"
+    QUEUED = "queued"
+    """It waits in its tool's topic. A read stays here until it sends its first lease."""
+    RUNNING = "running"
+    """An executor has the lease."""
+    BACKOFF = "backoff"
+    """It waits for the time of its next attempt. Only a repeatable call comes here."""
+    AWAITING_APPROVAL = "awaiting_approval"
+    """It is parked until a person decides, and holds no worker."""
+    SCREENING = "screening"
+    """The tool has returned a step, and a model worker is screening the step's calls."""
+    AWAITING_STEP = "awaiting_step"
+    """It waits for the results of its step's calls."""
+    AWAITING_AGENT = "awaiting_agent"
+    """It is a call to a sub-agent, and waits for that agent's run."""
+    FINISHED = "finished"
+    """It has its one result."""
+
+
+CALL_TRANSITIONS = {
+    CallPhase.NEW: {
+        CallPhase.QUEUED: "it goes to a tool",
+        CallPhase.AWAITING_AGENT: "it goes to an agent",
+        CallPhase.AWAITING_APPROVAL: "it goes to an agent, and needs approval",
+        CallPhase.FINISHED: "screening has answered it",
+    },
+    CallPhase.QUEUED: {
+        CallPhase.RUNNING: "a claim is granted, or a read sends a lease",
+        CallPhase.AWAITING_APPROVAL: "it is claimed, and needs approval",
+        CallPhase.QUEUED: "an executor gives it back, or is lost before any lease",
+        CallPhase.BACKOFF: "a quick read fails",
+        CallPhase.SCREENING: "a quick read returns a step",
+        CallPhase.FINISHED: "a quick read answers, it is invalid, or no executor takes it",
+    },
+    CallPhase.RUNNING: {
+        CallPhase.FINISHED: "it returns or fails for good, or a write's executor is lost",
+        CallPhase.QUEUED: "it is given back unrun, or a repeatable call's executor is lost",
+        CallPhase.BACKOFF: "a repeatable call fails",
+        CallPhase.SCREENING: "it returns a step",
+    },
+    CallPhase.BACKOFF: {
+        CallPhase.QUEUED: "the delay is over",
+        CallPhase.SCREENING: "an earlier attempt returns a step",
+        CallPhase.FINISHED: "an earlier attempt succeeds",
+    },
+    CallPhase.AWAITING_APPROVAL: {
+        CallPhase.QUEUED: "it is approved",
+        CallPhase.AWAITING_AGENT: "it is approved, and goes to an agent",
+        CallPhase.SCREENING: "an earlier attempt returns a step",
+        CallPhase.FINISHED: "it is denied, or nobody decides in time",
+    },
+    CallPhase.SCREENING: {
+        CallPhase.AWAITING_STEP: "the step's calls are sent",
+        CallPhase.FINISHED: "the step cannot be screened",
+    },
+    CallPhase.AWAITING_STEP: {
+        CallPhase.QUEUED: "each of the step's calls has its result",
+        CallPhase.FINISHED: "the run ends",
+    },
+    CallPhase.AWAITING_AGENT: {CallPhase.FINISHED: "the sub-agent's run ends"},
+}
+"""The end of a run finishes each of its calls, whatever phase the call is in."""
+
+TRANSITIONS: dict[type[StrEnum], dict[Any, dict[Any, str]]] = {
+    RunPhase: RUN_TRANSITIONS,
+    TurnPhase: TURN_TRANSITIONS,
+    CallPhase: CALL_TRANSITIONS,
+}
+
+P = TypeVar("P", RunPhase, TurnPhase, CallPhase)
+
+
+def advance(current: P, following: P) -> P:
+    if following not in TRANSITIONS[type(current)].get(current, ()):
+        raise ValueError(f"there is no transition from {current!r} to {following!r}")
+    return following
