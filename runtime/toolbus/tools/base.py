@@ -52,9 +52,9 @@ class Tool:
         settings = settings_from(options)
         self.policy = policy_from(settings)
         self._rule = rule_from(settings)
-        self._checks = () if settings.check is None else check_guards("check", settings.check)
-        self.result_guards = check_guards("result_guards", settings.result_guards)
-        self.polling, self.offload_above = settings.polling, settings.offload_above
+        self._checks = () if (check := settings["check"]) is None else check_guards("check", check)
+        self.result_guards = check_guards("result_guards", settings["result_guards"])
+        self.polling, self.offload_above = settings["polling"], settings["offload_above"]
         self._schema = InputSchema(schema)
         self._code = code
         self.is_sync = not is_async(code)
@@ -62,9 +62,9 @@ class Tool:
         self.definition = ToolDefinition(
             name=name, description=encodable(description), input_schema=self._schema.published
         )
-        self.concurrency = settings.concurrency
-        self.rate_limit = settings.rate_limit
-        self.partitions = settings.partitions
+        self.concurrency = settings["concurrency"]
+        self.rate_limit = settings["rate_limit"]
+        self.partitions = settings["partitions"]
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
