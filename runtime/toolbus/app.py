@@ -20,7 +20,7 @@ from toolbus.errors import ConfigError
 from toolbus.tools import Tool, Toolkit
 
 _LIBRARIES = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
-_NOT_THEIRS = (str(Path(__file__).parent), *_LIBRARIES, "<")
+_LIBRARY_PREFIXES = (str(Path(__file__).parent), *_LIBRARIES, "<")
 
 Named = TypeVar("Named", Agent, Tool | Toolkit)
 
@@ -38,7 +38,7 @@ def load_app(target: str) -> App:
         return App(service_name(Path(target).stem), read_agents(Path(target)), [], None)
     is_file = target.lower().endswith(".py") or Path(target).name != target
     try:
-        # Standard output is for a command's result.
+        # Standard output is kept for the command's result, so the APP prints to standard error.
         with redirect_stdout(sys.stderr):
             module = _import_file(Path(target)) if is_file else _import_module(target)
     except _Missing as error:
@@ -71,7 +71,7 @@ def distinct_tools(tools: Iterable[Tool | Toolkit]) -> list[Tool | Toolkit]:
 
 
 def _distinct(items: Iterable[Named], kinds: tuple[type, ...], hint: str) -> list[Named]:
-    """One of each, however often it is listed. Two with one name are a mistake."""
+    """Drop repeats of the same object, and refuse two different objects with one name."""
     by_name: dict[str, Named] = {}
     kind = kinds[0].__name__
     for item in items:
@@ -83,7 +83,7 @@ def _distinct(items: Iterable[Named], kinds: tuple[type, ...], hint: str) -> lis
 
 
 def is_users_code(file: str) -> bool:
-    return not file.startswith(_NOT_THEIRS)
+    return not file.startswith(_LIBRARY_PREFIXES)
 
 
 class _Missing(Exception):
@@ -93,7 +93,7 @@ class _Missing(Exception):
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise _Missing(f"{path} is a folder." if path.is_dir() else f"There is no file {path}.")
-    # As for `python FILE`, its neighbours can be imported. It must not displace a loaded module.
+    # As with `python FILE`, the file can import its neighbours. It never replaces a loaded module.
     sys.path.insert(0, str(path.resolve().parent))
     name = path.stem if path.stem not in sys.modules else f"toolbus_app_{path.stem}"
     loader = importlib.machinery.SourceFileLoader(name, str(path.resolve()))
@@ -117,8 +117,8 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _describe(error: BaseException) -> str:
-    """The error, and the last line of the user's own code that led to it."""
+    """Describe the error, with the last line of the user's own code that led to it."""
     cause = str(error) if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if is_users_code(frame.filename)]
-    return f"{cause} ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else cause
+    users = [frame for frame in frames if is_users_code(frame.filename)]
+    return f"{cause} ({users[-1].filename}, line {users[-1].lineno})" if users else cause

@@ -20,7 +20,7 @@ def read_text(path: str | Path, max_bytes: int) -> str:
 
 
 def read_data(path: Path, max_bytes: int) -> object:
-    """JSON by its suffix, or else YAML."""
+    """Parse the file as JSON if its suffix is `.json`, and otherwise as YAML."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 

@@ -30,32 +30,32 @@ MAX_AGENT_BYTES = MIB
 
 
 class Agent:
-    """Plain data, so that stock services can run it.
+    """A model, its instructions and its tools. It is plain data, so any model worker can run it.
 
     Args:
-        name: What callers submit to.
+        name: The name by which callers submit runs to this agent.
         model: `provider:name`, such as "anthropic:claude-sonnet-5-5", a `Model`, or a
             `ScriptedModel`.
         instructions: The system prompt.
         tools: Names, glob patterns, or tools, toolkits and agents, which stand for their names.
-        limits: Where a run is stopped.
+        limits: The limits at which a run is stopped.
         fallbacks: Models to try, in order, when the one before fails.
         stream: Whether the provider streams its reply.
-        max_output_tokens: For one reply.
+        max_output_tokens: The most tokens that one reply may have.
         tool_choice: "auto", "none", "required", one tool that must be called, or a list of the
             only tools that may be. A call is forced only at a run's first turn.
         parallel_calls: Whether one reply may hold several calls.
         strict: Whether the provider is asked to hold arguments to their schemas.
         output: A pydantic model or a JSON Schema. The run's output is then an object that fits.
         approval: Tools or patterns whose calls need approval, whatever the tool says. A mapping
-            gives each True, or a function of the arguments.
+            gives each of them True, or a function of the arguments that decides.
         input_guards: Functions that pass, rewrite or block a user's message.
-        argument_guards: Likewise for the arguments of each call.
-        result_guards: Likewise for each result, before the model sees it.
-        output_guards: Likewise for the final answer, which is then not streamed to callers.
+        argument_guards: Guards for the arguments of each call.
+        result_guards: Guards for each result, before the model sees it.
+        output_guards: Guards for the final answer, which is then not streamed to callers.
         description: What another agent is told when it has this one as a tool.
         tool_search: Whether the model searches for its tools, instead of being shown them all.
-        pinned: With `tool_search`, the tools or patterns that it is shown all the same.
+        pinned: With `tool_search`, the tools or patterns that the model is always shown.
     """
 
     def __init__(
@@ -94,10 +94,10 @@ class Agent:
         self._tools = [each for each in listed if isinstance(each, Tool | Toolkit)]
         self._agents = [each for each in listed if isinstance(each, Agent)]
         guards = Guards(
-            input=self._named("input_guards", input_guards),
-            arguments=self._named("argument_guards", argument_guards),
-            result=self._named("result_guards", result_guards),
-            output=self._named("output_guards", output_guards),
+            input=self._guard_names("input_guards", input_guards),
+            arguments=self._guard_names("argument_guards", argument_guards),
+            result=self._guard_names("result_guards", result_guards),
+            output=self._guard_names("output_guards", output_guards),
         )
         try:
             self._spec = AgentSpec(
@@ -167,18 +167,18 @@ class Agent:
             return model._spec
         if isinstance(model, str) or not hasattr(model, "complete"):
             return Model(str(model))._spec
-        return ModelSpec(name=self._keep(f"scripted:{self.name}", model))
+        return ModelSpec(name=self._register_code(f"scripted:{self.name}", model))
 
-    def _keep(self, name: str, code: object) -> str:
-        """Returns the name by which a model worker finds it."""
+    def _register_code(self, name: str, code: object) -> str:
+        """Store a function or a model under a unique name, by which a model worker finds it."""
         names = (name if number == 1 else f"{name}/{number}" for number in count(1))
         return next(each for each in names if self._code.setdefault(each, code) is code)
 
-    def _named(self, option: str, functions: object) -> tuple[str, ...]:
+    def _guard_names(self, option: str, functions: object) -> tuple[str, ...]:
         return tuple(
             f"{shipped.__name__}.{each.__name__}"
             if getattr(each, "__module__", None) == shipped.__name__
-            else self._keep(f"{self.name}:{name_of(each)}", each)
+            else self._register_code(f"{self.name}:{name_of(each)}", each)
             for each in check_guards(f"Agent {self.name!r}: {option}", functions)
         )
 
@@ -190,7 +190,7 @@ class Agent:
         )
         for tool, rule in rules.items():
             if rule is not False:
-                when = None if rule is True else self._named("approval", [rule])[0]
+                when = None if rule is True else self._guard_names("approval", [rule])[0]
                 yield ApprovalRule(tools=self._tool_name(tool), when=when)
 
     def _choice(self, choice: str | Tool | Iterable[str | Tool]) -> ToolChoice:
@@ -210,7 +210,7 @@ class Agent:
             raise ConfigError(f"Agent {self.name!r} has an unusable output: {cause}") from None
 
 
-# What the roles need from an agent, kept off the class because users do not.
+# The roles need these functions and users do not, so they are not methods of `Agent`.
 
 
 def spec_of(agent: Agent) -> AgentSpec:

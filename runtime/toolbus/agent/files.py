@@ -1,4 +1,4 @@
-"""Agents as a JSON or YAML file, for those that need no code."""
+"""Reads agents that need no code from a JSON or YAML file."""
 
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ def read_agents(path: Path) -> list[Agent]:
 
 
 def _agent(path: Path, name: str, settings: Any) -> Agent:
-    """The keys are `Agent`'s arguments. A mapping stands for a `Model` or `Limits`."""
+    """Build an agent from `Agent`'s arguments, where a mapping stands for a `Model` or `Limits`."""
 
     def model(given: Any) -> Any:
         return Model(**given) if isinstance(given, dict) else given

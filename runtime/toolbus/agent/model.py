@@ -20,18 +20,18 @@ _NO_SECRETS = "Agents are stored on the bus, so put the key in a variable, and g
 
 
 class Model:
-    """Give it to `Agent(model=...)` in place of a name.
+    """A model and its settings, which `Agent(model=...)` takes in place of a name.
 
     Args:
         name: `provider:name`.
-        base_url: Where the API is served. The vendor's usual key is never sent there unasked.
+        base_url: Where the API is served. The vendor's usual key goes there only if you name it.
         key_variable: The variable, in the model worker's environment, that holds the key.
-        headers: Added to each request.
-        options: Merged into each request's body, in the provider's own terms.
+        headers: HTTP headers to add to each request.
+        options: Fields to merge into each request's body, in the provider's own terms.
         tools: The vendor's own tools, in its own terms. One with the `name` of one of the
             agent's tools replaces that tool's definition, and is run by its executor.
         price: US dollars for a million tokens: `input`, `output`, and optionally `cache_read`
-            and `cache_write`. It wins over the built-in prices.
+            and `cache_write`. It overrides the built-in prices.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Which tools an agent may reach, and which of them its conversation is shown."""
+"""Matches tool names against the names and glob patterns that an agent lists."""
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -22,7 +22,7 @@ def allows(agent: AgentSpec, tool: str) -> bool:
 def unmatched(
     agent: AgentSpec, tools: Mapping[str, ToolEntry], agents: Mapping[str, AgentSpec]
 ) -> list[str]:
-    """The agent's names and patterns that stand for nothing."""
+    """Return the names and patterns that the agent lists and that match no tool or agent."""
     return [name for name in agent.agents if name not in agents] + [
         wanted
         for wanted in agent.tools

@@ -8,7 +8,7 @@ from toolbus.wire.base import KIB
 PREVIEW_BYTES = 2000
 PAGE_BYTES = 8 * KIB
 MAX_MATCHES = 10
-_AROUND = 200
+_CONTEXT_BYTES = 200
 
 
 def preview(data: bytes, reference: str) -> str:
@@ -26,7 +26,7 @@ async def read_result(
         return f"[The result ends at byte {size}.]"
     if search:
         return await _search(blobs, folder, reference, offset, size, search)
-    # A few bytes more, to end on a whole character.
+    # Read three more bytes, so that the page can end on a whole UTF-8 character.
     data = await blobs.read(folder, reference, offset, offset + PAGE_BYTES + 3)
     page = data[:PAGE_BYTES] + bytes(re.findall(rb"^[\x80-\xbf]*", data[PAGE_BYTES:])[0])
     end = offset + len(page)
@@ -42,15 +42,15 @@ async def _search(
         lower = piece.lower()
         while 0 <= (at := lower.find(needle, max(searched - offset, 0))) < PIECE_BYTES:
             hits.append(offset + at)
-            searched = offset + at + max(len(needle), _AROUND)
+            searched = offset + at + max(len(needle), _CONTEXT_BYTES)
             if len(hits) > MAX_MATCHES:
                 break
         if len(hits) > MAX_MATCHES:
             break
     lines = []
     for hit in hits[:MAX_MATCHES]:
-        first = max(hit - _AROUND, 0)
-        around = await blobs.read(folder, reference, first, hit + len(needle) + _AROUND)
+        first = max(hit - _CONTEXT_BYTES, 0)
+        around = await blobs.read(folder, reference, first, hit + len(needle) + _CONTEXT_BYTES)
         lines.append(f"[At offset {first}] {around.decode(errors='ignore')}")
     if len(hits) > MAX_MATCHES:
         lines.append(

@@ -20,7 +20,7 @@ REFERENCE = r"r[0-9a-f]{16}"
 
 
 class Blobs:
-    """A blob that does not exist raises `FileNotFoundError`."""
+    """One namespace's blobs. Reading a blob that does not exist raises `FileNotFoundError`."""
 
     def __init__(self, store: "ObjectStore", namespace: str) -> None:
         self._store, self._namespace = store, namespace
@@ -56,7 +56,7 @@ class Blobs:
 
 
 def open_blobs(place: str | Path | None, namespace: str) -> Blobs | None:
-    """`place` is a folder, or a URL such as s3://BUCKET/PREFIX. Credentials are the cloud's own."""
+    """Open a folder or a URL such as s3://BUCKET/PREFIX, with the cloud's usual credentials."""
     if not place:
         return None
     from obstore.store import LocalStore, from_url
@@ -64,9 +64,9 @@ def open_blobs(place: str | Path | None, namespace: str) -> Blobs | None:
     store: ObjectStore
     try:
         if "://" in str(place):
-            patience: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=20)}
+            retries: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=20)}
             local = str(place).startswith(("file:", "memory:"))
-            store = from_url(str(place), retry_config=None if local else patience)
+            store = from_url(str(place), retry_config=None if local else retries)
         else:
             store = LocalStore(Path(place).expanduser(), mkdir=True, automatic_cleanup=True)
     except Exception as error:

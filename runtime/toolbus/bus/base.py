@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from toolbus.wire.base import MIB
 from toolbus.wire.topics import MAX_RECORD_BYTES, Topic
 
-# Past this many unacknowledged bytes, those who produce work stop taking more.
+# While more bytes than this are unacknowledged, aggregators and clients take no new work.
 MAX_BACKLOG_BYTES = 64 * MIB
 
 
@@ -34,9 +34,9 @@ class Span(NamedTuple):
 class TopicFacts(NamedTuple):
     replicas: int
     in_sync: int
-    """Of its worst partition."""
+    """The number of in-sync replicas of the partition that has the fewest."""
     config: Mapping[str, str]
-    """Empty if it may not be read."""
+    """The topic's settings. They are empty if these credentials may not read them."""
 
 
 class Unsendable(Exception):
@@ -44,7 +44,7 @@ class Unsendable(Exception):
 
 
 class TooLarge(Unsendable):
-    """The fault is this record's size, so the topic would take a smaller one."""
+    """The record is refused only for its size, so the topic would take a smaller one."""
 
 
 def size_problem(key: str, value: bytes | None) -> Unsendable | None:
@@ -68,7 +68,7 @@ class Member(Protocol):
     """One member of a consumer group. Polling goes on by itself; use `pause` to hold it back."""
 
     def assigned(self, partitions: Collection[Partition]) -> None:
-        """They start unpaused, at the committed offset. Pause or seek here to change that."""
+        """The partitions start unpaused at the committed offset. Pause or seek here if need be."""
 
     def deliver(self, records: Sequence[Delivery]) -> None: ...
 
@@ -79,11 +79,11 @@ class Member(Protocol):
         """
 
     async def revoked(self) -> None:
-        """Every partition is going. This is the last chance to commit, and must be brief."""
+        """Give up every partition. This is the last chance to commit, and must be brief."""
 
 
 class Subscription(Protocol):
-    """Calls about a partition that is not assigned do nothing."""
+    """Controls a member's consumer. A method does nothing for a partition that is not assigned."""
 
     @property
     def joined(self) -> bool: ...
@@ -95,16 +95,16 @@ class Subscription(Protocol):
     def seek(self, partition: Partition, offset: int) -> None: ...
 
     async def commit(self, offsets: Mapping[Partition, int]) -> bool:
-        """Whether it worked. A failure only means that records come again."""
+        """Return whether the commit worked. A failure only means that records come again."""
 
     async def close(self) -> None:
-        """Revoke, then leave the group."""
+        """Revoke the member's partitions, then leave the group."""
 
 
 class Bus(Protocol):
-    """Topics and groups are named without the namespace, which the bus adds.
+    """A log of records. Topics and groups are named without the namespace, which the bus adds.
 
-    A question that gets no answer in time raises `BusUnavailable`.
+    A query that gets no answer in time raises `BusUnavailable`.
     """
 
     namespace: str
@@ -114,10 +114,10 @@ class Bus(Protocol):
         """Bytes sent and not yet acknowledged."""
 
     def problem(self) -> str | None:
-        """Why the bus seems to be down, judged by what this process's consumers have heard."""
+        """Say why the bus seems to be down, judging by this process's consumers, or return None."""
 
     async def create(self, topics: Sequence[Topic], partitions: int) -> dict[str, int]:
-        """Create the missing ones, and return the real partition count of each."""
+        """Create the missing topics, and return the real partition count of each topic given."""
 
     async def topics(self) -> dict[str, int]: ...
 
@@ -126,17 +126,17 @@ class Bus(Protocol):
     async def spans(self, topic: str) -> dict[Partition, Span]: ...
 
     async def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        """The offsets that their next records will get. Any number of topics costs one question."""
+        """Return each partition's next offset. One query covers any number of topics."""
 
     async def committed(self, group: str) -> dict[Partition, int]: ...
 
     async def members(self, group: str) -> int: ...
 
     def send(self, partition: Partition, key: str, value: bytes | None) -> asyncio.Future[None]:
-        """Queue a record behind the partition's earlier ones. No value makes a tombstone.
+        """Queue a record behind the partition's earlier ones. A value of None makes a tombstone.
 
-        The bus keeps trying until the record is durable or `Unsendable`, so it may land twice.
-        Cancelling the future does not take it back.
+        The bus keeps trying until the record is durable or `Unsendable`, so it may be stored twice.
+        Cancelling the future does not withdraw the record.
         """
 
     def follow(self, starts: Mapping[Partition, int], reader: Reader) -> Follower:

@@ -1,4 +1,4 @@
-"""Waiting for acknowledgements, for callers who cannot wait for ever."""
+"""Waits, with a time limit, for a read to reach a known offset or a send to be acknowledged."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,10 +7,11 @@ from toolbus.bus.base import Bus, Delivery, Partition, Span, Unsendable
 from toolbus.errors import BusUnavailable
 
 STALL_SECONDS = 30.0
+ACKNOWLEDGE_SECONDS = 30.0
 
 
 class Progress:
-    """How far a follower has come."""
+    """Tracks a follower's position in each partition, so that callers can wait for an offset."""
 
     def __init__(self, starts: Mapping[Partition, int]) -> None:
         self.positions = dict(starts)
@@ -19,7 +20,7 @@ class Progress:
         self._error: Exception | None = None
 
     def fail(self, error: Exception) -> bool:
-        """Raise it in those who wait. Returns whether anybody does."""
+        """Raise the error in every caller that waits in `reach`, and return whether any does."""
         if self.waiting:
             self._error = error
             self._moved.set()
@@ -70,9 +71,6 @@ async def read_spans(
         await follower.reach({partition: span.end for partition, span in wanted.items()})
     finally:
         await follower.close()
-
-
-ACKNOWLEDGE_SECONDS = 30.0
 
 
 async def acknowledged(sends: Iterable[asyncio.Future[None]]) -> None:

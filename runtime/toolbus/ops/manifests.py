@@ -1,4 +1,4 @@
-"""A plan as commands for Kafka's own tools, and as Strimzi manifests."""
+"""Renders planned topics and ACLs as commands for Kafka's own tools, or as Strimzi manifests."""
 
 import hashlib
 import re

@@ -54,8 +54,8 @@ _GROUPS = {
     "gateway": topics.WEBHOOK_GROUP,
     "client": topics.feed_group(""),
 }
-# These look at the lag of other roles' groups.
-_WATCHERS = ("aggregator", "gateway", "client", "operator")
+# These principals read the lag of other roles' consumer groups.
+_LAG_READERS = ("aggregator", "gateway", "client", "operator")
 
 
 class PlannedTopic(NamedTuple):
@@ -91,7 +91,10 @@ def plan_topics(
 
 
 def plan_principals(namespace: str, services: Mapping[str, Sequence[Topic]]) -> list[Principal]:
-    """`services` has each executor's tool topics. No other principal names one."""
+    """Return each role's principal and ACLs. `services` maps each executor to its tool topics.
+
+    Only an executor's ACLs name a tool topic. The others reach those topics by prefix.
+    """
     principals = [
         _principal(namespace, role, role, _GROUPS.get(role), READS[role])
         for role in SENDS
@@ -118,6 +121,6 @@ def _principal(
     acls += [acl("topic", topic.name, "Read") for topic in reads]
     acls += [acl("topic", "tool." if t is ANY_TOOL else t.name, "Write") for t in SENDS[role]]
     acls += [acl("group", group, "Read")] if group else []
-    acls += [acl("group", "", "Describe")] if role in _WATCHERS else []
+    acls += [acl("group", "", "Describe")] if role in _LAG_READERS else []
     acls += [acl("topic", "", "DescribeConfigs")] if role == "operator" else []
     return Principal(f"{namespace}-{name}", group and f"{namespace}.{group}", acls)

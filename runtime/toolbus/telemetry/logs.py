@@ -1,4 +1,4 @@
-"""Log lines on standard error, in which no outside text can pass for a line of its own."""
+"""Logs to standard error, as text or JSON. Text from outside cannot forge a log line."""
 
 import json
 import logging
@@ -36,7 +36,7 @@ class _Json(logging.Formatter):
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            # Looked up each time, because a live view puts its own stream in its place.
+            # `sys.stderr` is looked up each time, because the CLI's live view replaces it.
             print(self.format(record), file=sys.stderr, flush=True)
         except Exception:
             self.handleError(record)
@@ -49,7 +49,7 @@ def configure_logging(level: str, *, as_json: bool = False) -> None:
     )
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     if level != "debug":
-        # They report every retry and request; toolbus reports the ones that matter.
+        # These libraries log every retry and request. Toolbus logs the ones that matter.
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
         for name in ("httpx", "httpx2"):
             logging.getLogger(name).setLevel(logging.WARNING)

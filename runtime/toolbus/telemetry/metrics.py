@@ -29,7 +29,7 @@ class Described(NamedTuple):
     meaning: str
 
 
-# Apart from the default one, which belongs to the program that imports toolbus.
+# Toolbus has its own registry, because the default one belongs to the program that imports it.
 REGISTRY = CollectorRegistry()
 ALL: list[Described] = []
 ProcessCollector(registry=REGISTRY)
@@ -104,7 +104,7 @@ _gauges: dict[Refresh, tuple[asyncio.AbstractEventLoop, Future[None] | None]] = 
 
 
 def bounded(value: str) -> str:
-    """For names of tools, agents and models, of which a deployment could make ever more."""
+    """Return a tool's, agent's or model's name as a label, or `OTHER` once there are too many."""
     if value not in _seen and len(_seen) >= MAX_LABEL_VALUES:
         return OTHER
     _seen.add(value)
@@ -113,7 +113,7 @@ def bounded(value: str) -> str:
 
 @contextmanager
 def gauging(refresh: Refresh) -> Iterator[None]:
-    """`refresh` sets gauges before each scrape, so that a process that nobody scrapes is idle."""
+    """Call `refresh` to set gauges before each scrape, so an unscraped process does no work."""
     _gauges[refresh] = (asyncio.get_running_loop(), None)
     try:
         yield
@@ -123,18 +123,18 @@ def gauging(refresh: Refresh) -> Iterator[None]:
 
 
 async def scrape() -> str:
-    """A refresh that is slow goes on, and serves the next scrape."""
+    """Refresh the gauges and return all metrics. A slow refresh goes on for the next scrape."""
     refreshing = []
     for refresh, (loop, running) in list(_gauges.items()):
         if running is None or running.done():
-            # The role that it reads may be on another thread than the gateway that scrapes.
+            # The role that owns the gauges may run on another thread than the gateway that scrapes.
             running = asyncio.run_coroutine_threadsafe(refresh(), loop)
             _gauges[refresh] = (loop, running)
         refreshing.append(asyncio.wrap_future(running))
     if refreshing:
         await asyncio.wait(refreshing, timeout=GAUGE_SECONDS)
     lines = prometheus_client.generate_latest(REGISTRY).decode().splitlines(keepends=True)
-    # The library's switch for these is global.
+    # Drop the `_created` series here, because prometheus_client can only turn them off globally.
     return "".join(line for line in lines if not _is_creation_time(line))
 
 

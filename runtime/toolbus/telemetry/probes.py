@@ -15,7 +15,7 @@ ANSWER_SECONDS = 3.0
 PATHS = ("/healthz", "/readyz", "/metrics")
 
 ProbeCheck = Callable[[], str | None]
-"""Says why the role is not ready or, as a `failure`, why it must be restarted."""
+"""Returns why the role is unready (as `problem`) or must be restarted (as `failure`), or None."""
 
 
 class ProbeAnswer(NamedTuple):
@@ -47,7 +47,7 @@ def cannot_listen(host: str, port: int, error: OSError) -> ConfigError:
 def serve_probes(
     host: str, port: int, problem: ProbeCheck, failure: ProbeCheck = lambda: None
 ) -> Iterator[int]:
-    """From a thread, so that a blocked event loop shows as a 503. Yields the port."""
+    """Serve the probes and yield the port. A thread serves them, so a blocked loop gives a 503."""
     loop = asyncio.get_running_loop()
 
     class Handler(BaseHTTPRequestHandler):

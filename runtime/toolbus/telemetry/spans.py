@@ -35,14 +35,14 @@ class Spans:
         self._provider = TracerProvider(resource=Resource.create(named), id_generator=_Ids())
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            # So that what a tool's own code traces is exported too.
+            # Become the global provider, so that spans from a tool's own code are exported too.
             trace.set_tracer_provider(self._provider)
         self._tracer = self._provider.get_tracer("toolbus")
 
     def _root_of(self, run: str) -> trace.SpanContext:
         digest = hashlib.sha256(run.encode()).digest()
         trace_id, span_id = int.from_bytes(digest[:16]), int.from_bytes(digest[16:24])
-        # Asked as the root will be, so that a ratio keeps or drops a trace whole.
+        # Sample as for the root span, so that a ratio sampler keeps or drops the whole trace.
         decision = self._provider.sampler.should_sample(Context(), trace_id, "").decision
         sampled = decision is Decision.RECORD_AND_SAMPLE
         return trace.SpanContext(trace_id, span_id, True, trace.TraceFlags(int(sampled)))

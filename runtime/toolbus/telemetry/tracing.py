@@ -1,6 +1,6 @@
-"""One trace for each run, by OpenTelemetry's GenAI conventions. Off unless an endpoint is set.
+"""Makes one trace per run, by OpenTelemetry's GenAI conventions, if an endpoint is set.
 
-No trace context travels on the bus: every role derives the same ids from the run's.
+No trace context travels on the bus: every role derives the same trace ids from the run's id.
 """
 
 import os
@@ -38,7 +38,7 @@ def start_tracing(service: str, environment: Mapping[str, str] = os.environ) -> 
 
 
 def tool_span(call: str, tool: str) -> AbstractContextManager[Attributes]:
-    """What is put into the dict that it yields is added to the span."""
+    """Open a span for a call. Attributes put into the yielded dict are added to the span."""
     if _spans is None:
         return nullcontext({})
     attributes: Attributes = {
@@ -87,5 +87,5 @@ def usage_attributes(usage: Usage) -> Attributes:
 
 
 def failure(code: str | None) -> Attributes:
-    """Only a code, as an error's words may quote arguments."""
+    """Return a failure's attributes. They hold only its code, as a message may quote arguments."""
     return {"error.type": code} if code else {}

@@ -48,7 +48,7 @@ class Tool:
     def _define(
         self, name: str, description: str, schema: JsonObject, code: AnyCallable, options: Options
     ) -> None:
-        _check_wording(name, description)
+        _check_name_and_description(name, description)
         settings = settings_from(options)
         self.policy = policy_from(settings)
         self._rule = rule_from(settings)
@@ -71,7 +71,7 @@ class Tool:
 
     @property
     def is_gated(self) -> bool:
-        """Whether some or all of its calls wait for approval."""
+        """Whether some or all of this tool's calls wait for approval."""
         return self.policy.approval or self._rule is not None
 
     def prepare(self, arguments: JsonObject) -> Callable[[Context], Awaitable[object]]:
@@ -91,7 +91,7 @@ class Tool:
             return True
 
     async def check(self, arguments: JsonObject, context: Context) -> None:
-        """Raises `Blocked` if the call must not run."""
+        """Run the tool's checks, and raise `Blocked` if the call must not run."""
         for check in self._checks:
             verdict = await consult(check, self._defaults() | arguments, context)
             if verdict is not None and not verdict:
@@ -106,14 +106,14 @@ class Tool:
 
 @contextmanager
 def defining(name: object) -> Iterator[None]:
-    """Put the tool's name in front of whatever is refused inside."""
+    """Put the tool's name in front of any `ConfigError` that the block raises."""
     try:
         yield
     except ConfigError as error:
         raise ConfigError(f"Tool {shorten(repr(name), 140)} cannot be defined: {error}") from None
 
 
-def _check_wording(name: object, description: object) -> None:
+def _check_name_and_description(name: object, description: object) -> None:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise ConfigError(
             "a name is 1 to 128 ASCII letters, digits and `_ - . : /`. Give one with name=."

@@ -1,4 +1,4 @@
-"""Calling a tool's code, so that it can neither stall nor stop the event loop."""
+"""Inspects any kind of callable, and calls it so that it cannot stall or stop the event loop."""
 
 import asyncio
 import contextvars
@@ -16,7 +16,7 @@ AnyCallable = Callable[..., Any]
 
 
 def innermost(function: AnyCallable) -> AnyCallable:
-    """The function that was written with `def`, which holds the annotations and the docstring."""
+    """Return the `def` behind wrappers and partials, which has the annotations and docstring."""
     function = inspect.unwrap(function)
     if isinstance(function, partial):
         return innermost(function.func)
@@ -26,7 +26,7 @@ def innermost(function: AnyCallable) -> AnyCallable:
 
 
 def is_async(function: AnyCallable) -> bool:
-    # Not `innermost`: a plain wrapper around an async function may block.
+    # This does not unwrap with `innermost`, because a sync wrapper of an async function may block.
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
@@ -38,7 +38,7 @@ def is_generator(function: AnyCallable) -> bool:
 
 
 def accepts(function: AnyCallable, count: int) -> bool:
-    """Whether it can be called with this many positional arguments."""
+    """Whether the function can be called with `count` positional arguments."""
     try:
         inspect.signature(function, follow_wrapped=False).bind(*range(count))
     except TypeError:
@@ -49,7 +49,7 @@ def accepts(function: AnyCallable, count: int) -> bool:
 
 
 async def run(call: Callable[[], object], *, blocking: bool) -> object:
-    """Sync code gets a thread of its own, and async code runs on the app loop."""
+    """Run the call on a new thread if it is `blocking`, and otherwise on the app loop."""
     if not blocking:
         return await on_app_loop(partial(_awaited, call))
     result = await _awaited(partial(_in_thread, call))
@@ -59,7 +59,7 @@ async def run(call: Callable[[], object], *, blocking: bool) -> object:
 
 
 async def _awaited(call: Callable[[], object]) -> object:
-    """Turns `SystemExit` and its like into ordinary errors, before they can stop a loop."""
+    """Await the call. Turn `SystemExit` and the like into errors that cannot stop an event loop."""
     try:
         result = call()
         return await result if inspect.isawaitable(result) else result
@@ -69,24 +69,28 @@ async def _awaited(call: Callable[[], object]) -> object:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
-        raise _ordinary(error) from error
+        raise _as_runtime_error(error) from error
 
 
 async def _in_thread(call: Callable[[], object]) -> object:
-    """A thread cannot be interrupted, so the first cancel waits for it. The second does not."""
+    """Run the call on a new thread, and return its result.
+
+    A thread cannot be interrupted, so the first cancellation waits for it to end. A second does
+    not.
+    """
     loop = asyncio.get_running_loop()
     outcome: Future[object] = Future()
     returned = asyncio.Event()
 
     def work() -> None:
-        _settle(outcome, call)
+        _store_outcome(outcome, call)
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(returned.set)
 
-    # Not a pool: hung calls would fill it, and the process would join them at exit.
+    # No pool is used, because hung calls would fill it, and the process would join them at exit.
     context = contextvars.copy_context()
     threading.Thread(target=context.run, args=(work,), name="toolbus-tool", daemon=True).start()
-    # A task of its own, because `asyncio.run` cancels every task just once at shutdown.
+    # The wait has its own task, because `asyncio.run` cancels every task just once at shutdown.
     watcher = asyncio.create_task(returned.wait())
     try:
         await asyncio.shield(watcher)
@@ -96,15 +100,15 @@ async def _in_thread(call: Callable[[], object]) -> object:
     return outcome.result()
 
 
-def _settle(outcome: Future[object], call: Callable[[], object]) -> None:
+def _store_outcome(outcome: Future[object], call: Callable[[], object]) -> None:
     try:
         outcome.set_result(call())
     except BaseException as error:
         is_ordinary = isinstance(error, Exception) and not isinstance(error, StopIteration)
-        outcome.set_exception(error if is_ordinary else _ordinary(error))
+        outcome.set_exception(error if is_ordinary else _as_runtime_error(error))
 
 
-def _ordinary(error: BaseException) -> Exception:
+def _as_runtime_error(error: BaseException) -> Exception:
     ordinary = RuntimeError(f"the tool raised {error!r}")
     ordinary.__cause__ = error
     return ordinary

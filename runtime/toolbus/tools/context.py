@@ -1,4 +1,4 @@
-"""What a tool returns to have other tools called."""
+"""`Context`, which tells a tool about its call, and `Step`, with which it calls other tools."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -17,17 +17,17 @@ class Context:
     values: Mapping[str, Any] = field(default_factory=dict)
     """What the caller submitted with the run, such as a tenant or a user."""
     tool: str = ""
-    """The name of the tool. Empty in a guard on an agent's input or output."""
+    """The name of the tool. It is empty in a guard on an agent's input or output."""
     call_id: str = ""
-    """The same on every attempt, so it serves as an idempotency key."""
+    """The call's id. It is the same on every attempt, so it can serve as an idempotency key."""
     deadline: float = math.inf
     """Unix time at which this attempt times out."""
     resources: Any = None
     """What the app's `lifespan` yielded."""
     resumed: Resumption | None = None
-    """If the tool returned a `Step` before: its `state`, and the `results` of its calls."""
+    """After the tool returns a `Step`, this holds the step's `state` and its calls' `results`."""
     on_progress: Callable[[str], None] | None = field(default=None, repr=False)
-    """Set by the executor, or by a test that wants to see what `progress` is given."""
+    """Receives the text given to `progress`. The executor sets it, and so can a test."""
 
     def progress(self, text: str) -> None:
         """Tell whoever follows the run how the call is going. The model never sees it."""
@@ -35,20 +35,21 @@ class Context:
             self.on_progress(str(text))
 
     def secret(self, name: str) -> str:
-        """The variable of that name, or else the file in TOOLBUS_SECRETS_DIR (/run/secrets).
+        """Read the environment variable `name`, or that file in TOOLBUS_SECRETS_DIR (/run/secrets).
 
-        From then on its value is masked in this process's results, errors, progress and logs.
+        From then on the value is masked in this process's results, errors, progress and logs.
         """
         return read_secret(name)
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """The calls are screened and run like a model's, and the tool holds no worker meanwhile.
+    """What a tool returns, in place of a result, to have other tools called.
 
-    It is then called again, on any replica, with `Context.resumed`.
+    The calls are screened and run like a model's, and the tool occupies no worker meanwhile. The
+    tool is then called again, on any replica, with their results in `Context.resumed`.
     """
 
     calls: Sequence[tuple[str, JsonObject]]
-    """Names with their arguments. They run in parallel."""
+    """Pairs of a tool's name and its arguments. The calls run in parallel."""
     state: str = ""

@@ -1,8 +1,8 @@
-"""Pydantic's conversion of large or deeply nested arguments, in bounded time and memory.
+"""Has pydantic convert large or deeply nested arguments, in bounded time and memory.
 
 Pydantic converts all the fields of each member of a union, even after a `Literal` has ruled that
 member out, so the work multiplies at each level of a tree. Here a copy of the model's core schema
-gets a guard before those fields, which skips a member that is sure to fail and counts the rest.
+gets a precheck before those fields, which skips a member that is sure to fail and counts the rest.
 """
 
 from collections.abc import Callable, Iterator
@@ -59,13 +59,13 @@ class BoundedConversion:
         schema: Any = model.__pydantic_core_schema__
         self._definitions = {each["ref"]: each for each in schema.get("definitions", ())}
         self._multiplies = any(
-            each.get("type") == "union" and _refers(each) for each in _walk(schema)
+            each.get("type") == "union" and _has_reference(each) for each in _walk(schema)
         )
         # Pydantic would otherwise put each class's own validator in the place of the copy.
         self._validator = SchemaValidator(self._copy(schema, {}), _use_prebuilt=False)
 
     def convert(self, text: str, load: int) -> BaseModel:
-        """Raises `TooCostly`, or what `model_validate_json` does. The load is the schema's."""
+        """Work like `model_validate_json`, but may raise `TooCostly`. `load` is the schema's."""
         token = _budget.set(budget := _Budget(text, load))
         try:
             converted: BaseModel = self._validator.validate_json(text)
@@ -85,13 +85,13 @@ class BoundedConversion:
             copy["fail_fast"] = True  # Or else each wrong item leaves an error in memory.
         # A type alias can be recursive with no class in it.
         is_alias = "ref" in schema and not any(e.get("type") in _WITH_FIELDS for e in _walk(schema))
-        if self._multiplies and (kind in _WITH_FIELDS or is_alias) and _refers(schema):
-            return _behind(partial(_admit, list(self._signs(schema, config))), copy)
-        if self._multiplies and schema.get("custom_init") and _refers(schema):
-            return _behind(_admit_to_init, copy)
+        if self._multiplies and (kind in _WITH_FIELDS or is_alias) and _has_reference(schema):
+            return _with_precheck(partial(_admit, list(self._field_tests(schema, config))), copy)
+        if self._multiplies and schema.get("custom_init") and _has_reference(schema):
+            return _with_precheck(_admit_to_init, copy)
         return copy
 
-    def _signs(self, schema: _Schema, config: _Schema) -> Iterator["_Sign"]:
+    def _field_tests(self, schema: _Schema, config: _Schema) -> Iterator["_FieldTest"]:
         fields = schema.get("fields", {})
         if isinstance(fields, list):
             fields = {field["name"]: field for field in fields if field.get("init", True)}
@@ -102,10 +102,10 @@ class BoundedConversion:
                 required = inner["type"] != "default" and field.get(
                     "required", schema.get("total", True)
                 )
-                yield _Sign(name, alias, required, self._tags(inner))
+                yield _FieldTest(name, alias, required, self._tags(inner))
 
     def _tags(self, schema: _Schema) -> list[Any] | None:
-        """All that a field accepts, if it is a literal or an enum."""
+        """Return the values that a literal or an enum field accepts, and None for other fields."""
         while schema["type"] in ("default", "function-after") and "on_error" not in schema:
             schema = schema["schema"]
         schema = self._definitions.get(schema.get("schema_ref"), schema)
@@ -116,8 +116,8 @@ class BoundedConversion:
         return None
 
 
-class _Sign:
-    """A field by which to see, without converting anything, that a class does not fit."""
+class _FieldTest:
+    """A test of one field that can show, without converting anything, that a class does not fit."""
 
     def __init__(self, name: str, alias: str, required: bool, tags: list[Any] | None) -> None:
         self._name, self._alias, self._required, self._tags = name, alias, required, tags or []
@@ -131,8 +131,8 @@ class _Sign:
         return self._types == {type(given)} and given not in self._tags
 
 
-def _admit(signs: list[_Sign], value: Any) -> str:
-    ruled_out = type(value) is dict and any(sign.rules_out(value) for sign in signs)
+def _admit(tests: list[_FieldTest], value: Any) -> str:
+    ruled_out = type(value) is dict and any(test.rules_out(value) for test in tests)
     if budget := _budget.get():
         budget.left -= not ruled_out
         budget.check()
@@ -140,7 +140,7 @@ def _admit(signs: list[_Sign], value: Any) -> str:
 
 
 def _admit_to_init(value: Any) -> str:
-    """A class's own `__init__` calls the class's own validator, which has no guards."""
+    """Limit the depth for a class with its own `__init__`, whose validator has no prechecks."""
     budget = _budget.get()
     if budget and budget.load > MAX_WORK_FOR_ERRORS and too_deep(value, _LEVELS_FOR_INIT):
         raise TooCostly(
@@ -150,15 +150,16 @@ def _admit_to_init(value: Any) -> str:
     return _admit([], value)
 
 
-def _behind(guard: Callable[[Any], str], schema: Any) -> Any:
-    """A discriminator is the one hook that does not turn JSON input into Python input, which
-    pydantic converts by other rules.
+def _with_precheck(precheck: Callable[[Any], str], schema: Any) -> Any:
+    """Wrap the schema in a tagged union whose discriminator runs the precheck first.
+
+    Any other hook would turn JSON input into Python input, which pydantic converts by other rules.
     """
     reference = schema.pop("ref", None)
     return core_schema.tagged_union_schema(
         {_ADMITTED: schema},
         # Pydantic reads the function's `__name__`, which a partial lacks.
-        lambda value: guard(value),
+        lambda value: precheck(value),
         custom_error_type=_RULED_OUT,
         custom_error_message="A required field is missing, or a field has none of its values",
         ref=reference,
@@ -166,10 +167,10 @@ def _behind(guard: Callable[[Any], str], schema: Any) -> Any:
 
 
 def deepest_problems(error: ValidationError) -> Iterator[ArgumentProblem]:
-    """The likeliest mistakes first.
+    """Yield the problems, with the likeliest mistakes first.
 
-    The arguments have passed the JSON Schema, so an error in their structure, like most errors
-    higher up, comes of a member of a union that the value was not meant as.
+    The arguments have passed the JSON Schema. So an error in their structure, like most errors near
+    the root, comes from a member of a union that the value was never meant to match.
     """
 
     def rank(each: ErrorDetails) -> tuple[bool, bool, int]:
@@ -184,12 +185,12 @@ def deepest_problems(error: ValidationError) -> Iterator[ArgumentProblem]:
 
 
 def _is_closed(enum: type) -> bool:
-    """Whether it has no `_missing_` of its own, by which it could accept any value."""
+    """Whether the enum lacks a `_missing_` method, with which it could accept any value."""
     return all(base is Enum or "_missing_" not in vars(base) for base in enum.__mro__)
 
 
 def _mapped(held: Any, change: Callable[[_Schema], Any]) -> Any:
-    """Core schemas are held alone, in lists, by name, or paired with a label."""
+    """Apply `change` to each core schema in `held`: alone, in a list or a dict, or with a label."""
     if isinstance(held, list | tuple):
         return type(held)(_mapped(each, change) for each in held)
     if not isinstance(held, dict):
@@ -207,6 +208,6 @@ def _walk(schema: _Schema) -> list[_Schema]:
     return found
 
 
-def _refers(schema: _Schema) -> bool:
-    """Pydantic makes a definition of each type that is recursive or used twice."""
+def _has_reference(schema: _Schema) -> bool:
+    """Whether the schema refers to a definition. Each recursive or reused type gets one."""
     return any(each.get("type") == "definition-ref" for each in _walk(schema))

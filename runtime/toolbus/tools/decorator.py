@@ -1,4 +1,4 @@
-"""Reading a Google, NumPy or Sphinx docstring."""
+"""`@tool`, which makes a tool from a function's types and its Google, NumPy or Sphinx docstring."""
 
 import inspect
 import re
@@ -20,12 +20,15 @@ from toolbus.wire.base import JsonObject
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# Griffe overlooks a Google section that has no blank line above it.
+_UNSPACED_SECTION = re.compile(r"(?<=\S\n)(?=(Args|Arguments|Parameters|Returns|Raises):\n)")
+
 
 class FunctionOptions(Options, total=False):
     name: str
-    """Instead of the function's name."""
+    """The tool's name. The default is the function's name."""
     description: str
-    """Instead of the docstring's."""
+    """What the model is told about the tool. The default comes from the function's docstring."""
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -76,10 +79,6 @@ def tool(function: Callable[P, R] | None = None, /, **options: Unpack[FunctionOp
     return FunctionTool(function, **options)
 
 
-# Griffe overlooks a Google section that has no blank line above it.
-_CRAMPED_SECTION = re.compile(r"(?<=\S\n)(?=(Args|Arguments|Parameters|Returns|Raises):\n)")
-
-
 @dataclass(frozen=True, slots=True)
 class Documentation:
     description: str
@@ -87,9 +86,9 @@ class Documentation:
 
 
 def read_docstring(text: str) -> Documentation:
-    """The style that finds the most parameters wins. If none finds any, the text stays whole."""
+    """Parse in the style that finds the most parameters. If none finds any, keep the text whole."""
     # The newline keeps the indent of a docstring that opens with its parameters.
-    docstring = griffe.Docstring("\n" + _CRAMPED_SECTION.sub("\n", text))
+    docstring = griffe.Docstring("\n" + _UNSPACED_SECTION.sub("\n", text))
     parsers = (griffe.parse_google, griffe.parse_numpy, griffe.parse_sphinx)
     readings = [_read(parse(docstring, warnings=False)) for parse in parsers]
     return max(Documentation(text, {}), *readings, key=lambda reading: len(reading.parameters))
@@ -108,7 +107,7 @@ def _read(sections: list[griffe.DocstringSection]) -> Documentation:
 
 
 def _prose(section: griffe.DocstringSection) -> str:
-    """What a section tells a model. Those on exceptions and the like are for programmers."""
+    """Return a section's text for the model, or "" for one meant for programmers, like `Raises`."""
     match section:
         case griffe.DocstringSectionText():
             return section.value

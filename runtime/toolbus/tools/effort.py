@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from toolbus.wire.text import MAX_JSON_DEPTH
 
 MAX_CHECK_SECONDS = 2.0
-"""Of processor time, for a check that is made step by step."""
+"""The processor time that a step-by-step check, or a bounded conversion, may take."""
 MAX_WORK_FOR_VERDICT = 50_000_000
+"""The most work for which jsonschema_rs is asked, in one call, whether a value is valid."""
 MAX_WORK_FOR_ERRORS = 10_000
-"""Far lower, because each error takes microseconds and holds a copy of the value."""
+"""The limit for listing errors. It is lower, as each takes microseconds and copies the value."""
 
 _CHARACTERS_PER_UNIT = 100
 
@@ -26,7 +27,8 @@ class TooCostly(Exception):
 
 class Deadline:
     def __init__(self) -> None:
-        # The thread's own time, so that a busy machine refuses no more than an idle one.
+        # This counts the thread's CPU time, so that a busy machine refuses no more than an idle
+        # one.
         self._end = thread_time() + MAX_CHECK_SECONDS
 
     def check(self) -> None:

@@ -1,4 +1,4 @@
-"""Running the plain functions that pass, rewrite or block a value."""
+"""Runs guards, which are the user's functions that pass, rewrite or block a value."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 GUARD_SECONDS = 30.0
 
 Guard = Callable[..., Any]
-"""Takes a value, or a value and a `Context`."""
+"""A function that takes a value, or a value and a `Context`."""
 
 T = TypeVar("T", str, dict[str, Any])
 
@@ -39,11 +39,11 @@ def name_of(function: Guard) -> str:
 
 
 async def consult(function: Guard, value: object, context: Context) -> object:
-    """What the function returns. Whatever else happens raises `Blocked`, so that it fails shut."""
+    """Return what the function returns. An error or a timeout raises `Blocked`, to fail closed."""
     given = (deepcopy(value),) if accepts(function, count=1) else (deepcopy(value), context)
     task = asyncio.ensure_future(run(partial(function, *given), blocking=not is_async(function)))
     try:
-        # Not `timeout`, which would wait for a thread that hangs.
+        # `asyncio.timeout` would not do, because it would wait for a thread that hangs.
         await asyncio.wait([task], timeout=GUARD_SECONDS)
         if not task.done():
             raise Blocked(f"{name_of(function)} gave no answer in {GUARD_SECONDS:g} s")
@@ -59,7 +59,11 @@ async def consult(function: Guard, value: object, context: Context) -> object:
 
 
 async def apply_guards(guards: Iterable[Guard], value: T, context: Context) -> T:
-    """None or True passes, a value of the same kind replaces, and False or `Blocked` blocks."""
+    """Pass the value through each guard in turn, and return the outcome.
+
+    A guard returns None or True to pass the value, or a value of the same type to replace it. To
+    block the value, it returns False or raises `Blocked`.
+    """
     for guard in guards:
         verdict = await consult(guard, value, context)
         if isinstance(verdict, type(value)):

@@ -24,12 +24,18 @@ def on_app_loop(work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
 def on_loop(
     loop: asyncio.AbstractEventLoop | None, work: Callable[[], Awaitable[T]]
 ) -> Awaitable[T]:
-    """The work runs under this task's name and context variables."""
-    return work() if loop is None or loop is asyncio.get_running_loop() else _elsewhere(loop, work)
+    """Run the work on `loop` (here if None), with this task's name and context variables."""
+    return (
+        work()
+        if loop is None or loop is asyncio.get_running_loop()
+        else _run_on_other_loop(loop, work)
+    )
 
 
-async def _elsewhere(loop: asyncio.AbstractEventLoop, work: Callable[[], Awaitable[T]]) -> T:
-    """Each cancel is passed on, and the wait goes on until the work has really ended."""
+async def _run_on_other_loop(
+    loop: asyncio.AbstractEventLoop, work: Callable[[], Awaitable[T]]
+) -> T:
+    """Run the work on another loop. Forward each cancellation, and wait for the work to end."""
     here, caller = asyncio.get_running_loop(), asyncio.current_task()
     ended = asyncio.Event()
     started: list[asyncio.Task[T]] = []
@@ -59,14 +65,14 @@ async def _elsewhere(loop: asyncio.AbstractEventLoop, work: Callable[[], Awaitab
 def entered_on(
     loop: asyncio.AbstractEventLoop | None, manager: Callable[[], AbstractAsyncContextManager[T]]
 ) -> AbstractAsyncContextManager[T]:
-    return manager() if loop is None else _entered_elsewhere(loop, manager)
+    return manager() if loop is None else _entered_on_other_loop(loop, manager)
 
 
 @asynccontextmanager
-async def _entered_elsewhere(
+async def _entered_on_other_loop(
     loop: asyncio.AbstractEventLoop, manager: Callable[[], AbstractAsyncContextManager[T]]
 ) -> AsyncIterator[T]:
-    """Enters and leaves the manager in one task of that loop. It is told of no error."""
+    """Enter and exit the manager in one task on `loop`. It never sees the block's exceptions."""
     entered: Future[T] = Future()
     leave: Future[None] = Future()
 

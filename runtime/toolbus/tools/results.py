@@ -1,4 +1,4 @@
-"""The images and documents in what a tool returned."""
+"""Turns what a tool returned into text for a model, and takes out its images and documents."""
 
 import base64
 import dataclasses
@@ -21,9 +21,12 @@ MAX_RESULT_BYTES = MIB
 _JSON = json.JSONEncoder(ensure_ascii=False)
 _BARE_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 
+# Attachments are not expected deeper than this, and the limit also ends the search in a cycle.
+_MAX_ATTACHMENT_DEPTH = 3
+
 
 def render_result(value: object) -> str:
-    """Text as it is, and anything else as JSON. Never empty; `ValueError` if there is no way."""
+    """Return text as it is and anything else as JSON, never empty, or raise `ValueError`."""
     try:
         text = _as_text(_plain(value, ()))
     except RecursionError:
@@ -40,7 +43,7 @@ def _as_text(plain: object) -> str:
 
 
 def is_bulky(value: object) -> bool:
-    """Whether rendering it might hold up the event loop."""
+    """Whether the value is so large that rendering it might hold up the event loop."""
     parts = value.values() if type(value) is dict else ()
     return any(
         isinstance(part, dict | list | tuple) and len(part) > 500 for part in (value, *parts)
@@ -59,7 +62,7 @@ def within_limit(text: str, limit: int = MAX_RESULT_BYTES) -> str:
 
 
 def _plain(value: Any, ancestors: tuple[int, ...]) -> object:
-    """The value in JSON's types."""
+    """Convert the value to JSON's types. `ancestors` has its containers' ids, to find cycles."""
     if isinstance(value, Enum):
         return _plain(value.value, ancestors)
     if value is None or isinstance(value, str | int):
@@ -72,7 +75,7 @@ def _plain(value: Any, ancestors: tuple[int, ...]) -> object:
         return _from_bytes(bytes(value))
     if id(value) in ancestors:
         raise ValueError(f"a {type(value).__name__} in it contains itself. Break the cycle.")
-    return _plain_container(_opened(value), (*ancestors, id(value)))
+    return _plain_container(_unwrap(value), (*ancestors, id(value)))
 
 
 def _plain_container(value: Any, ancestors: tuple[int, ...]) -> object:
@@ -88,8 +91,8 @@ def _plain_container(value: Any, ancestors: tuple[int, ...]) -> object:
     return _plain(value, ancestors)
 
 
-def _opened(value: Any) -> object:
-    """The value one step closer to a mapping, a set, a list or a scalar."""
+def _unwrap(value: Any) -> object:
+    """Convert the value's outermost layer towards a mapping, a set, a list or a scalar."""
     if isinstance(value, Mapping | set | frozenset | list):
         return value
     if hasattr(type(value), "__pydantic_serializer__"):
@@ -102,7 +105,7 @@ def _opened(value: Any) -> object:
         return value.tolist()
     if isinstance(value, Iterator | Awaitable):
         raise ValueError(f"a {type(value).__name__} has yet to be run. Return what it produces.")
-    return to_jsonable_python(value, fallback=_own_words)
+    return to_jsonable_python(value, fallback=_readable_str)
 
 
 def _dump_model(model: Any) -> object:
@@ -113,7 +116,7 @@ def _dump_model(model: Any) -> object:
         return serializer.to_python(model)
 
 
-def _own_words(value: object) -> str:
+def _readable_str(value: object) -> str:
     text = str(value)
     if _BARE_ADDRESS.fullmatch(text):
         raise ValueError(
@@ -134,12 +137,8 @@ def _set_order(item: object) -> tuple[float, str]:
     return (item, "") if isinstance(item, int | float) else (math.inf, _as_text(item))
 
 
-# Deeper than this, nobody is returning a picture; and a cycle must not be followed for ever.
-_LEVELS = 3
-
-
 def take_attachments(value: object) -> tuple[object, tuple[Attachment, ...]]:
-    """The value with a label in the place of each attachment in its lists and dicts, and those."""
+    """Return the value with each attachment replaced by a label, and the attachments themselves."""
     if not isinstance(value, Attachment | dict | list | tuple):
         return value, ()
     taken: list[Attachment] = []
@@ -167,4 +166,4 @@ def take_attachments(value: object) -> tuple[object, tuple[Attachment, ...]]:
             return [visit(each, levels - 1) for each in item]
         return item
 
-    return visit(value, _LEVELS), tuple(taken)
+    return visit(value, _MAX_ATTACHMENT_DEPTH), tuple(taken)

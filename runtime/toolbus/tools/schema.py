@@ -1,4 +1,4 @@
-"""A tool's JSON Schema: whether it is fit to publish, and what it says of a call."""
+"""Checks that a tool's JSON Schema can be published, and checks values against that schema."""
 
 import json
 import re
@@ -20,7 +20,7 @@ from toolbus.tools.effort import (
     measure,
 )
 from toolbus.tools.errors import ArgumentProblem, InvalidArguments, describe
-from toolbus.tools.stepwise import Misfit, find_misfits
+from toolbus.tools.stepwise import Mismatch, find_mismatches
 from toolbus.tools.subschemas import SchemaGraph, Subschema, validator
 from toolbus.wire.base import KIB, JsonObject
 from toolbus.wire.text import MAX_JSON_DEPTH, shorten, too_deep
@@ -29,7 +29,7 @@ MAX_SCHEMA_BYTES = 256 * KIB
 
 _MAX_PROBLEMS = 20
 _MAX_FORMS = 6
-_MULTIPLYING = re.compile(r'"\$\w*[rR]ef"|"unevaluated|"\$?id": "')
+_COSTLY_KEYWORDS = re.compile(r'"\$\w*[rR]ef"|"unevaluated|"\$?id": "')
 _OBJECT_EXAMPLE = 'Arguments have names, so use {"type": "object", "properties": {...}}.'
 
 
@@ -38,8 +38,8 @@ class Schema:
 
     def __init__(self, schema: JsonObject) -> None:
         self.published = _storable_copy(schema)
-        # Without these keywords nothing can multiply, so the graph can wait for the first value.
-        if _MULTIPLYING.search(json.dumps(self.published)):
+        # Only these keywords can make the graph too costly. Without them it is built on first use.
+        if _COSTLY_KEYWORDS.search(json.dumps(self.published)):
             self._root = _graph(self.published)
         self._validator = _compile(self.published)
 
@@ -48,7 +48,7 @@ class Schema:
         return _graph(self.published)
 
     def problems(self, value: object) -> list[ArgumentProblem]:
-        """The first few. A value that cannot be checked within the limits has that as one."""
+        """Return the value's first few problems. Being too costly to check counts as a problem."""
         extent = measure(value)
         if extent.depth > MAX_JSON_DEPTH:
             return [((), f"they nest deeper than {MAX_JSON_DEPTH} levels")]
@@ -80,16 +80,16 @@ class Schema:
     def _stepwise_problems(
         self, value: object, extent: Extent, invalid: bool
     ) -> list[ArgumentProblem]:
-        """`invalid` says that the library has refused the value, so only the place is unknown."""
+        """Find problems step by step. `invalid` means that jsonschema_rs has refused the value."""
         deadline = Deadline()
         problems: list[ArgumentProblem] = []
         try:
-            for misfit in find_misfits(self._root, value, extent, _MAX_PROBLEMS, deadline):
+            for mismatch in find_mismatches(self._root, value, extent, _MAX_PROBLEMS, deadline):
                 deadline.check()
-                if misfit.message or misfit.forms:
-                    problems.append((misfit.path, _explain_misfit(misfit, deadline)))
+                if mismatch.message or mismatch.forms:
+                    problems.append((mismatch.path, _explain_mismatch(mismatch, deadline)))
                 else:
-                    found = self._problems(_own_errors(misfit), misfit.path)
+                    found = self._problems(_own_errors(mismatch), mismatch.path)
                     problems += islice(found, _MAX_PROBLEMS)
         except TooCostly as error:
             cause = f"something is wrong, but {error}" if invalid else str(error)
@@ -153,7 +153,7 @@ def _graph(schema: JsonObject) -> Subschema:
             f"its input schema {error}. Use fewer references inside allOf, anyOf and oneOf."
         ) from None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        _compile(schema)  # The library explains it better.
+        _compile(schema)  # This raises first if it can, with a better explanation.
         raise ConfigError(f"its input schema is not valid JSON Schema ({error}).") from None
 
 
@@ -173,7 +173,7 @@ def _compile(schema: JsonObject) -> jsonschema_rs.Validator:
 
 
 def _refuses_every_object(errors: Iterable[ValidationError]) -> bool:
-    """Judged by why `{}` fails, which sees through `$ref`, `allOf` and the like."""
+    """Judge from the errors for `{}`, which also covers a type behind `$ref`, `allOf` and so on."""
     for error in errors:
         match error.kind:
             case Kind.Type():
@@ -189,7 +189,7 @@ def _refuses_every_object(errors: Iterable[ValidationError]) -> bool:
 
 
 def _explain(error: ValidationError, levels: int = 3) -> str:
-    """The library's message, except where that leaves out what was expected."""
+    """Return jsonschema_rs's message, or a fuller one where it omits what was expected."""
     match error.kind:
         case Kind.Type(types):
             return f"expected {' or '.join(types)}, got {_show(error.instance)}"
@@ -206,32 +206,32 @@ def _explain(error: ValidationError, levels: int = 3) -> str:
     return error.message
 
 
-def _explain_misfit(misfit: Misfit, deadline: Deadline, levels: int = 3) -> str:
+def _explain_mismatch(mismatch: Mismatch, deadline: Deadline, levels: int = 3) -> str:
     deadline.check()
-    if not misfit.forms:
-        return misfit.message or _explain(_own_errors(misfit)[0])
+    if not mismatch.forms:
+        return mismatch.message or _explain(_own_errors(mismatch)[0])
     if not levels:
         return "fits none of the allowed forms"
-    # A message is cut to length, so the forms that came nearest to fitting go first.
-    forms = sorted(misfit.forms, key=lambda form: (_is_wrong_tag(form), -len(form.path)))
+    # The message will be shortened, so the alternatives that came nearest to fitting go first.
+    forms = sorted(mismatch.forms, key=lambda form: (_is_wrong_tag(form), -len(form.path)))
     return _fits_none(
-        describe((form.path, _explain_misfit(form, deadline, levels - 1)))
+        describe((form.path, _explain_mismatch(form, deadline, levels - 1)))
         for form in forms[:_MAX_FORMS]
     )
 
 
-def _is_wrong_tag(misfit: Misfit) -> bool:
-    own = misfit.subschema.own
-    return bool(misfit.path) and isinstance(own, dict) and "const" in own
+def _is_wrong_tag(mismatch: Mismatch) -> bool:
+    own = mismatch.subschema.own
+    return bool(mismatch.path) and isinstance(own, dict) and "const" in own
 
 
-def _own_errors(misfit: Misfit) -> list[ValidationError]:
-    """Only the first for a large value, because each holds a copy of it."""
-    own = misfit.subschema.own_validator
-    if measure(misfit.value).size * misfit.subschema.weight <= MAX_WORK_FOR_ERRORS:
-        return list(own.iter_errors(misfit.value))
+def _own_errors(mismatch: Mismatch) -> list[ValidationError]:
+    """Return the subschema's own errors. Each copies the value, so a large value gets only one."""
+    own = mismatch.subschema.own_validator
+    if measure(mismatch.value).size * mismatch.subschema.weight <= MAX_WORK_FOR_ERRORS:
+        return list(own.iter_errors(mismatch.value))
     try:
-        own.validate(misfit.value)
+        own.validate(mismatch.value)
     except ValidationError as error:
         return [error]
     return []

@@ -1,4 +1,7 @@
-"""BM25F over a tool's name, description and schema, once by stems and once by fragments."""
+"""Ranks tools by how well they match a query.
+
+BM25F scores each tool's name, description and schema twice: by word stems, and by word fragments.
+"""
 
 import math
 import re
@@ -11,20 +14,28 @@ from toolbus.wire.tools import ToolDefinition
 
 __all__ = ["SearchIndex"]
 
-_HUMPS = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_FILLER = """
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_STOP_WORD_TEXT = """
     a about also am an and any are as at be been but by can could d did do does for from had has
     have he hello help hey hi how i if in is it its just like ll m may me might my need no not of
     on or our please re s shall she should so some t thank thanks that the their them there these
     they this those to us ve want was we were what which who will with would you your
 """
-_STOP_WORDS = frozenset(_FILLER.split())
-_GRAM = 4
+_STOP_WORDS = frozenset(_STOP_WORD_TEXT.split())
+_NGRAM = 4
+
+MAX_QUERY_CHARS = 2000
+
+# The weights of a tool's name, its description, its arguments' names and values, and their
+# descriptions.
+_WEIGHTS = (2.0, 1.0, 0.5, 0.3)
+_SATURATION = 2.0
+_LENGTH_PENALTY = 0.3
 
 
 def words(text: str) -> list[str]:
-    """`getHTTPStatus` and `get_http_status` have the same."""
-    found = re.findall(r"[^\W\d_]+|\d+", _HUMPS.sub(" ", text).casefold())
+    """Split a text into words, so that `getHTTPStatus` and `get_http_status` give the same list."""
+    found = re.findall(r"[^\W\d_]+|\d+", _CAMEL_CASE_BOUNDARY.sub(" ", text).casefold())
     return [word for word in found if word not in _STOP_WORDS]
 
 
@@ -34,17 +45,9 @@ def stems(text: str) -> list[str]:
 
 
 def fragments(text: str) -> list[str]:
-    """They match across typos, compounds and the endings of other languages."""
+    """Return the words' n-grams, which match despite typos, compounds and non-English endings."""
     padded = (f" {word} " for word in words(text) if not word.isdigit())
-    return [word[n : n + _GRAM] for word in padded for n in range(max(len(word) - _GRAM + 1, 1))]
-
-
-MAX_QUERY_CHARS = 2000
-
-# Name, description, names and values of arguments, descriptions of arguments.
-_WEIGHTS = (2.0, 1.0, 0.5, 0.3)
-_SATURATION = 2.0
-_LENGTH_PENALTY = 0.3
+    return [word[n : n + _NGRAM] for word in padded for n in range(max(len(word) - _NGRAM + 1, 1))]
 
 
 class SearchIndex:

@@ -1,4 +1,4 @@
-"""Reading secrets, and keeping every one that was read out of what leaves the process."""
+"""Reads secrets, and masks every secret that has been read in text that leaves the process."""
 
 import base64
 import json
@@ -46,7 +46,7 @@ def _read_file(path: Path) -> str:
     except FileNotFoundError:
         return ""
     except (OSError, UnicodeDecodeError) as error:
-        # Not the error's own words, which would quote the bytes.
+        # The error's own message is left out, because it would quote the file's bytes.
         raise ConfigError(
             f"Cannot read {path} ({type(error).__name__}). It must be readable UTF-8 text."
         ) from None
@@ -55,7 +55,7 @@ def _read_file(path: Path) -> str:
 def keep_secret(value: str) -> None:
     global _spellings
     if value and value not in _spellings_by_value:
-        _spellings_by_value[value] = list(_spell(value))
+        _spellings_by_value[value] = list(_spellings_of(value))
         if len(_spellings_by_value) > REMEMBERED_SECRETS:
             del _spellings_by_value[next(iter(_spellings_by_value))]
         known = {each for spellings in list(_spellings_by_value.values()) for each in spellings}
@@ -63,14 +63,14 @@ def keep_secret(value: str) -> None:
         _scrub_logs()
 
 
-def _spell(value: str) -> Iterator[str]:
-    """The forms in which programs quote a value."""
+def _spellings_of(value: str) -> Iterator[str]:
+    """Yield the forms in which a program may print the value: escaped, URL-quoted or in base64."""
     data = value.encode(errors="surrogateescape")
     yield from (value, repr(value)[1:-1], repr(data)[2:-1], quote(data), quote(data, safe=""))
     yield from (quote_plus(data), *(json.dumps(value, ensure_ascii=a)[1:-1] for a in (True, False)))
     pieces = [line.strip() for line in value.splitlines()]
     for shift, first in enumerate((0, 2, 3)):
-        # Inside longer base64, as in a Basic header, only these characters are the value's alone.
+        # In longer base64, such as a Basic header, only these characters depend on the value alone.
         encoded = base64.b64encode(bytes(shift) + data).decode()[
             first : (shift + len(data)) * 4 // 3
         ]
@@ -79,7 +79,7 @@ def _spell(value: str) -> Iterator[str]:
 
 
 def scrub(text: str) -> str:
-    """Must come before any cut, which could leave the start of a secret."""
+    """Mask known secrets. Call this before shortening a text, as half a secret would not match."""
     for spelling in _spellings:
         text = text.replace(spelling, MASK)
     return text
@@ -95,7 +95,7 @@ def scrub_json(value: Any) -> Any:
 
 @cache
 def _scrub_logs() -> None:
-    """At the source, so that it holds for every logger and handler in the process."""
+    """Mask secrets as each log record is created, which covers every logger and handler."""
     make = logging.getLogRecordFactory()
 
     def scrubbed(*arguments: Any, **options: Any) -> logging.LogRecord:

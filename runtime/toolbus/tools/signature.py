@@ -1,4 +1,4 @@
-"""A function's parameters, with their annotations resolved."""
+"""Turns a function's signature into a JSON Schema, and JSON arguments into Python values."""
 
 import inspect
 import json
@@ -47,7 +47,7 @@ class Signature:
         return schema
 
     def defaults(self) -> JsonObject:
-        """Also those that the schema leaves out, such as a factory's."""
+        """Return every default, including those that the schema leaves out, such as a factory's."""
         return {
             str(field.validation_alias): to_jsonable_python(
                 field.get_default(call_default_factory=True), fallback=repr
@@ -61,7 +61,7 @@ class Signature:
 
     @cached_property
     def _root(self) -> Subschema:
-        """The JSON Schema has the model's unions, so it tells pydantic's work as well."""
+        """The schema's graph. It has the model's unions, so it predicts pydantic's work."""
         return SchemaGraph(self.schema({})).root
 
     @cached_property
@@ -69,8 +69,8 @@ class Signature:
         return BoundedConversion(self._model)
 
     def _heavy_load(self, arguments: JsonObject, text: str) -> int | None:
-        """The schema's load, or None if the work is so small that it needs no bounds."""
-        # The text gives an upper estimate, which spares most calls a second walk.
+        """Return the schema's load, or None if the conversion is too small to need bounds."""
+        # Counting brackets overestimates the depth, and spares most calls the walk in `measure`.
         depth = min(text.count("{") + text.count("["), MAX_JSON_DEPTH)
         if len(text) * self._root.load(depth) <= MAX_WORK_FOR_ERRORS:
             return None
@@ -129,7 +129,7 @@ class _PlainSchema(GenerateJsonSchema):
 
 
 def _field_name(parameter: str) -> str:
-    """Pydantic reserves names such as `model_config` and `_x`, so those are only aliases."""
+    """Prefix a parameter's name, because pydantic reserves such names as `model_config` or `_x`."""
     return f"toolbus_{parameter}"
 
 
@@ -159,7 +159,7 @@ def _why_no_schema(parameter: Parameter) -> str | None:
 
 
 def read_parameters(function: AnyCallable) -> tuple[list[Parameter], list[str]]:
-    """The parameters that a tool can have, and the problems with all the others."""
+    """Return the usable parameters with their annotations resolved, and the others' problems."""
     try:
         declared = inspect.signature(function).parameters
     except (TypeError, ValueError, NameError) as error:
@@ -198,7 +198,7 @@ def _type_of(parameter: Parameter, module: dict[str, Any], scope: dict[str, Any]
         if name in ("self", "cls"):
             raise ConfigError(f"{name} is unbound. Pass a bound method: tool(instance.method).")
         return Any
-    # One at a time, so that each failure is found and the return type does not matter.
+    # Resolve each annotation alone, so that every failure is found and the return type is ignored.
     holder = SimpleNamespace(__annotations__={name: parameter.annotation})
     try:
         return get_type_hints(holder, module, scope, include_extras=True)[name]
@@ -210,7 +210,7 @@ def _type_of(parameter: Parameter, module: dict[str, Any], scope: dict[str, Any]
 
 
 def _enclosing_scope(function: AnyCallable) -> dict[str, Any]:
-    """The locals around a nested function, which its string annotations may name."""
+    """Return the locals around a nested function, which its string annotations may name."""
     code = getattr(function, "__code__", None)
     frame = inspect.currentframe() if code else None
     while frame and not any(constant is code for constant in frame.f_code.co_consts):

@@ -1,4 +1,7 @@
-"""A schema as a graph of its subschemas, and an upper estimate of the work that they make."""
+"""Turns a schema into a graph of subschemas, and estimates the most work that they can cause.
+
+`validator` is the one place that sets up jsonschema_rs, so a schema and its parts are judged alike.
+"""
 
 import json
 import re
@@ -29,39 +32,12 @@ DRAFTS: dict[int, type[jsonschema_rs.Validator]] = {
     jsonschema_rs.Draft202012: jsonschema_rs.Draft202012Validator,
 }
 
-
-def validator(schema: Any, draft: int | None = None) -> jsonschema_rs.Validator:
-    create = jsonschema_rs.validator_for if draft is None else DRAFTS[draft]
-    # The mask keeps a long value from crowding what was expected out of a message.
-    return create(schema, offline=True, mask="the value", keywords={"uniqueItems": _UniqueItems})
-
-
-class _UniqueItems:
-    """The library's own takes quadratic time for integers beyond 2**53, such as many ids."""
-
-    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]):
-        self._wanted = value is True
-
-    def validate(self, instance: Any) -> None:
-        applies = self._wanted and isinstance(instance, list | tuple)
-        if applies and len(set(map(_canonical, instance))) < len(instance):
-            raise ValueError("the value has non-unique elements")
-
-
-def _canonical(value: Any) -> str:
-    """The same text for values that JSON Schema takes as equal, such as 1 and 1.0."""
-    if isinstance(value, dict):
-        return "{" + ",".join(sorted(f"{k!r}:{_canonical(v)}" for k, v in value.items())) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(_canonical, value)) + "]"
-    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
 MAX_SUBSCHEMAS_PER_VALUE = 10_000
 _MAX_SUBSCHEMAS = 100_000
 _MAX_EXPANDED = 1_000_000
 
-# The keywords that hold subschemas, each with the first draft that has it.
+# The keywords that hold subschemas, each with the first draft that has it. The first group applies
+# them to the value itself, and the second to its properties or items.
 _SAME_VALUE = {
     **dict.fromkeys(["allOf", "anyOf", "oneOf", "not", "dependencies"], Draft4),
     **dict.fromkeys(["if", "then", "else"], Draft7),
@@ -77,11 +53,11 @@ _INNER_VALUES = {
 _APPLICATORS = _SAME_VALUE | _INNER_VALUES
 _REFERENCES = {"$ref": Draft4, "$recursiveRef": Draft201909, "$dynamicRef": Draft202012}
 _BY_NAME = {"properties", "patternProperties", "dependencies", "dependentSchemas"}
-# An inner value meets at most one of these, and may meet all of the others.
+# At most one of these keywords applies to a given property or item. All the others may apply.
 _EXCLUSIVE = {"properties", "additionalProperties", "prefixItems", "items"}
-_NOTES = {"definitions", "id", "title", "description", "default", "examples", "contentSchema"}
+_ANNOTATIONS = {"definitions", "id", "title", "description", "default", "examples", "contentSchema"}
 
-# Lookaround and back-references, which the library matches by backtracking.
+# This finds lookaround and back-references, which jsonschema_rs matches by backtracking.
 _BACKTRACKING = re.compile(r"\(\?<?[=!]|\\[1-9k]")
 _BACKTRACKING_COST = 1_000_000
 _UNIQUE_ITEMS_COST = 100
@@ -89,14 +65,41 @@ _BYTES_PER_UNIT = 256
 _BEYOND_ANY_LIMIT = 10**12
 
 
+def validator(schema: Any, draft: int | None = None) -> jsonschema_rs.Validator:
+    create = jsonschema_rs.validator_for if draft is None else DRAFTS[draft]
+    # The mask keeps a long value from crowding what was expected out of a message.
+    return create(schema, offline=True, mask="the value", keywords={"uniqueItems": _UniqueItems})
+
+
+class _UniqueItems:
+    """Replaces jsonschema_rs's `uniqueItems`, which is quadratic for integers over 2**53."""
+
+    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]):
+        self._wanted = value is True
+
+    def validate(self, instance: Any) -> None:
+        applies = self._wanted and isinstance(instance, list | tuple)
+        if applies and len(set(map(_canonical, instance))) < len(instance):
+            raise ValueError("the value has non-unique elements")
+
+
+def _canonical(value: Any) -> str:
+    """Return the same text for values that JSON Schema takes as equal, such as 1 and 1.0."""
+    if isinstance(value, dict):
+        return "{" + ",".join(sorted(f"{k!r}:{_canonical(v)}" for k, v in value.items())) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_canonical, value)) + "]"
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 class Subschema:
     def __init__(self, source: Any, draft: int) -> None:
         self.source, self.draft = source, draft
         self.references: list[Subschema] = []
         self.under: dict[str, dict[Any, Subschema]] = {}
-        """By keyword, and then by name or index. A keyword's only subschema is under None."""
+        """The child subschemas, by keyword, then by name or index. A lone child's key is None."""
         self.own: Any = source
-        """The keywords that need no other subschema."""
+        """The keywords of this subschema that can be checked without any other subschema."""
         self._loads: dict[int, int] = {}
 
     def only(self, keyword: str) -> "Subschema | None":
@@ -109,7 +112,7 @@ class Subschema:
 
     @cached_property
     def whole_validator(self) -> jsonschema_rs.Validator | None:
-        """None if it refers to another part of the schema, and so cannot be compiled alone."""
+        """A validator for this subschema with its children, or None if they contain a reference."""
         if not self.under and not self.references:
             return self.own_validator
         alone = not re.search(r'"\$\w*[rR]ef"', json.dumps(self.source))
@@ -141,7 +144,7 @@ class Subschema:
         return 1 + len(json.dumps(self.own)) // _BYTES_PER_UNIT
 
     def load(self, depth: int) -> int:
-        """The most work that the library may do on any one part of a value this deep."""
+        """Return the most work that jsonschema_rs may do on any one part of a value this deep."""
         if depth in self._loads:
             return self._loads[depth]
         try:
@@ -174,7 +177,7 @@ class Subschema:
 
 
 class SchemaGraph:
-    """Raises `ReferencingError`, or `TooCostly` if the references multiply beyond a limit."""
+    """Builds the graph. Raises `ReferencingError`, or `TooCostly` if references expand too far."""
 
     def __init__(self, schema: JsonObject) -> None:
         kind = jsonschema_rs.validator_cls_for(schema)
@@ -186,7 +189,7 @@ class SchemaGraph:
         base = "json-schema:///"
         registry = jsonschema_rs.Registry([(base, schema)], draft, _never_fetch)
         self.root = self._add(schema, draft, registry.resolver(base))
-        # The list grows meanwhile. Recursion would overflow on a long chain of references.
+        # `_link` appends to this list. Recursion would overflow on a long chain of references.
         for subschema, resolver in self._all:
             if isinstance(subschema.source, dict):
                 self._link(subschema, resolver)
@@ -218,7 +221,7 @@ class SchemaGraph:
                 subschema.under[word] = {
                     key: self._add(each, draft, resolver) for key, each in _members(word, value)
                 }
-            elif word not in _NOTES and not word.startswith("$"):
+            elif word not in _ANNOTATIONS and not word.startswith("$"):
                 own[word] = value
         if source.get("additionalProperties") is False:
             # The library then names all the unexpected properties in one message.
@@ -246,7 +249,7 @@ class SchemaGraph:
         return self._targets[key]
 
     def _check_expansion(self) -> None:
-        """Even compiling a schema can take as long as writing out its references would."""
+        """Refuse a schema that is huge with its references inlined, as even compiling is slow."""
         steps = 0
         for start, _ in self._all:
             count = 0

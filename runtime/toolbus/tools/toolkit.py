@@ -1,4 +1,4 @@
-"""Tools that are known only once something has started, and that may change."""
+"""`Toolkit`: a group of tools that is known only once it has started, and that may change."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,20 +11,23 @@ Announce = Callable[[Sequence[Tool]], Awaitable[None]]
 
 
 class Toolkit(ABC):
-    """Goes wherever a tool does. Its tools share one topic and one `concurrency`."""
+    """A toolkit is accepted wherever a tool is. Its tools share one topic and one `concurrency`."""
 
     name: str
     concurrency: int = 16
 
     @property
     def patterns(self) -> Sequence[str]:
-        """What it stands for in an agent's `tools`."""
+        """The name patterns that this toolkit stands for when an agent lists it in `tools`."""
         return [f"{self.name}_*"]
 
     @abstractmethod
     def serve(self, announce: Announce) -> AbstractAsyncContextManager[None]:
-        """Entered while the executor runs. Await `announce` with all the tools before yielding,
-        and again whenever they change. A tool whose name is taken is logged and left out."""
+        """Return a context manager that the executor holds open while it runs.
+
+        The manager must await `announce` with all the tools before it yields, and again whenever
+        they change. A tool whose name is taken is logged and left out.
+        """
 
 
 def topic_of(served: Tool | Toolkit) -> Topic:

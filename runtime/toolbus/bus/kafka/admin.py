@@ -1,4 +1,4 @@
-"""Questions about topics and offsets, and the creation of topics."""
+"""Queries topics, offsets and groups, and creates topics."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -26,7 +26,7 @@ ATTEMPT_SECONDS = 8.0
 class _Clients:
     admin: AIOKafkaAdminClient
     offsets: AIOKafkaConsumer
-    """Assigned nothing, so that its questions never wait behind a long poll."""
+    """A consumer with no partitions, so that its offset queries never wait behind a long poll."""
 
     async def close(self) -> None:
         await self.admin.close()
@@ -66,7 +66,7 @@ class Admin:
         if clients:
             await clients.close()
 
-    async def _ask(self, question: Callable[[_Clients], Awaitable[T]]) -> T:
+    async def _query(self, query: Callable[[_Clients], Awaitable[T]]) -> T:
         loop = asyncio.get_running_loop()
         give_up = loop.time() + ANSWER_SECONDS
         while True:
@@ -74,7 +74,7 @@ class Admin:
             try:
                 async with asyncio.timeout(ATTEMPT_SECONDS):
                     clients = await self._connected()
-                    return await question(clients)
+                    return await query(clients)
             except defects.FORBIDDEN as error:
                 raise self._cluster.forbidden(error) from None
             except (errors.KafkaError, OSError) as error:
@@ -89,8 +89,8 @@ class Admin:
                 await asyncio.sleep(0.2)
 
     async def topics(self, names: Sequence[str] | None = None) -> dict[str, int]:
-        # Naming a topic in the question would create it, on a broker that creates on first use.
-        described = await self._ask(lambda clients: clients.admin.describe_topics())
+        # List all topics, because a broker with auto-creation would create any that is named.
+        described = await self._query(lambda clients: clients.admin.describe_topics())
         counts = {
             self._cluster.shorten(topic["topic"]): len(topic["partitions"])
             for topic in described
@@ -100,9 +100,11 @@ class Admin:
         return counts if names is None else {name: counts[name] for name in names if name in counts}
 
     async def describe(self) -> dict[str, TopicFacts]:
-        described = await self._ask(lambda clients: clients.admin.describe_topics())
+        described = await self._query(lambda clients: clients.admin.describe_topics())
         ours = {t["topic"]: t["partitions"] for t in described if self._cluster.holds(t["topic"])}
-        configs = await self._ask(lambda clients: defects.topic_configs(clients.admin, list(ours)))
+        configs = await self._query(
+            lambda clients: defects.topic_configs(clients.admin, list(ours))
+        )
         return {
             self._cluster.shorten(name): TopicFacts(
                 min(len(each["replicas"]) for each in partitions),
@@ -118,8 +120,8 @@ class Admin:
         missing = [topic for topic in topics if topic.name not in counts]
         if not missing:
             return counts
-        await self._ask(lambda clients: self._create(clients.admin, missing, partitions))
-        # The broker that answers next may not have heard of them yet.
+        await self._query(lambda clients: self._create(clients.admin, missing, partitions))
+        # The broker that answers next may not know of the new topics yet.
         for _ in range(int(ANSWER_SECONDS / 0.05)):
             counts = await self.topics(names)
             if counts.keys() == set(names):
@@ -152,19 +154,21 @@ class Admin:
         count = await self.partition_count(topic)
         qualified = self._cluster.qualify(topic)
         partitions = [TopicPartition(qualified, number) for number in range(count)]
-        starts = await self._ask(lambda clients: clients.offsets.beginning_offsets(partitions))
-        ends = await self._ask(lambda clients: clients.offsets.end_offsets(partitions))
+        starts = await self._query(lambda clients: clients.offsets.beginning_offsets(partitions))
+        ends = await self._query(lambda clients: clients.offsets.end_offsets(partitions))
         return {
             self._cluster.from_kafka(each): Span(starts[each], ends[each]) for each in partitions
         }
 
     async def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         asked = list(map(self._cluster.to_kafka, partitions))
-        ends = await self._ask(lambda clients: clients.offsets.end_offsets(asked)) if asked else {}
+        ends = (
+            await self._query(lambda clients: clients.offsets.end_offsets(asked)) if asked else {}
+        )
         return {self._cluster.from_kafka(each): end for each, end in ends.items()}
 
     async def partition_count(self, topic: str, at_least: int = 1) -> int:
-        """Patient with a topic so new that not every broker has heard of it."""
+        """Count the topic's partitions. Retry briefly, as brokers learn of new topics late."""
         if self._counts.get(topic, 0) >= at_least:
             return self._counts[topic]
         for _ in range(10):
@@ -179,9 +183,9 @@ class Admin:
 
     async def committed(self, group: str) -> dict[Partition, int]:
         qualified = self._cluster.qualify(group)
-        offsets = await self._ask(lambda each: defects.committed_offsets(each.admin, qualified))
+        offsets = await self._query(lambda each: defects.committed_offsets(each.admin, qualified))
         return {self._cluster.from_kafka(each): offset for each, offset in offsets.items()}
 
     async def members(self, group: str) -> int:
         qualified = self._cluster.qualify(group)
-        return await self._ask(lambda clients: defects.member_count(clients.admin, qualified))
+        return await self._query(lambda clients: defects.member_count(clients.admin, qualified))

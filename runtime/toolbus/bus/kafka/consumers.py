@@ -33,7 +33,7 @@ class _Polling(ABC):
         self._task = asyncio.create_task(self._keep_polling())
 
     def answered_at(self) -> float:
-        """When a broker last answered one of its fetches, by this machine's clock."""
+        """Return when a broker last answered one of this consumer's fetches, by the local clock."""
         if consumer := self._started:
             answers = (consumer.last_poll_timestamp(each) or 0 for each in consumer.assignment())
             self._answered_at = max(self._answered_at, max(answers, default=0) / 1000)

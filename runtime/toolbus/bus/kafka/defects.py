@@ -1,4 +1,4 @@
-"""Workarounds for aiokafka's defects. Nothing else in toolbus touches its private parts."""
+"""Workarounds for aiokafka's defects. No other module uses aiokafka's private attributes."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,10 @@ def _raise_offset_fetch_error(request: object, response: Any) -> None:
 
 
 def heed_offset_fetch_errors(consumer: AIOKafkaConsumer) -> None:
-    """aiokafka reads "the coordinator is loading" as "nothing committed", and starts over."""
+    """Make the consumer raise when it cannot fetch its committed offsets.
+
+    aiokafka reads "the coordinator is loading" as "nothing committed", and starts over.
+    """
     coordinator = consumer._coordinator
     send = coordinator._send_req
 
@@ -51,7 +54,7 @@ def heed_offset_fetch_errors(consumer: AIOKafkaConsumer) -> None:
 
 
 def on_connection_closed(consumer: AIOKafkaConsumer, notify: Callable[[], None]) -> None:
-    """aiokafka reconnects without a word, and reads on in whatever log the broker now has."""
+    """Report closed connections. aiokafka reconnects silently, even if the broker's log changed."""
     client = consumer._client
     original = client._on_connection_closed
 
@@ -63,7 +66,7 @@ def on_connection_closed(consumer: AIOKafkaConsumer, notify: Callable[[], None])
 
 
 async def committed_offsets(admin: AIOKafkaAdminClient, group: str) -> dict[TopicPartition, int]:
-    """The admin client's own method overlooks the same error."""
+    """Return a group's offsets. The admin client's own method ignores a loading coordinator."""
     request = OffsetFetchRequest(group, None)
     response = await admin._send_request(request, await admin.find_coordinator(group))
     _raise_offset_fetch_error(request, response)
@@ -76,7 +79,7 @@ async def committed_offsets(admin: AIOKafkaAdminClient, group: str) -> dict[Topi
 
 
 async def member_count(admin: AIOKafkaAdminClient, group: str) -> int:
-    """One group at a time: a reply about several is decoded wrongly. Errors are not raised."""
+    """Count one group's members. aiokafka misreads a reply about several, and raises no errors."""
     (response,) = await admin.describe_consumer_groups([group])
     code, _, _, _, _, members, *_ = response.groups[0]
     if code not in (0, errors.GroupIdNotFound.errno):
@@ -85,7 +88,7 @@ async def member_count(admin: AIOKafkaAdminClient, group: str) -> int:
 
 
 async def topic_configs(admin: AIOKafkaAdminClient, topics: list[str]) -> dict[str, dict[str, str]]:
-    """A topic that may not be described comes with no settings, and no error is raised."""
+    """Return each topic's settings. A topic that may not be described has none, with no error."""
     resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in topics]
     return {
         topic: {name: value for name, value, *_ in settings}
@@ -95,7 +98,7 @@ async def topic_configs(admin: AIOKafkaAdminClient, topics: list[str]) -> dict[s
 
 
 async def try_connection(host: str, port: int, security: dict[str, Any]) -> None:
-    """A client's `start` hides why it failed. This raises it."""
+    """Connect to one broker and raise the cause of any failure, which a client's `start` hides."""
     connection = await create_conn(host, port, **security)
     try:
         await connection.send(MetadataRequest([]))
@@ -104,7 +107,7 @@ async def try_connection(host: str, port: int, security: dict[str, Any]) -> None
 
 
 def creation_failures(response: Any) -> dict[str, str]:
-    """`create_topics` reports a refused topic without raising."""
+    """Return the cause for each refused topic, since `create_topics` does not raise for them."""
     return {
         topic: detail or errors.for_code(code).__name__
         for topic, code, detail in response.topic_errors
@@ -112,8 +115,8 @@ def creation_failures(response: Any) -> dict[str, str]:
     }
 
 
-async def _briefly(step: Awaitable[object]) -> None:
-    """In a task of its own, because aiokafka's `stop()` can raise `CancelledError` unasked."""
+async def _with_stop_timeout(step: Awaitable[object]) -> None:
+    """Await the step briefly in its own task, as `stop()` can raise a stray `CancelledError`."""
     task = asyncio.ensure_future(step)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     try:
@@ -123,25 +126,25 @@ async def _briefly(step: Awaitable[object]) -> None:
 
 
 async def discard_consumer(consumer: AIOKafkaConsumer) -> None:
-    """`stop()` can hang, or end halfway and leave tasks that keep the group's partitions."""
-    await _briefly(consumer.stop())
+    """Force a consumer to stop. `stop()` can hang, or leave tasks that keep the partitions."""
+    await _with_stop_timeout(consumer.stop())
     for name in ("_coordination_task", "_heartbeat_task", "_commit_refresh_task"):
         if task := getattr(consumer._coordinator, name, None):
             task.cancel()
     if consumer._fetcher:
-        await _briefly(consumer._fetcher.close())
-    await _briefly(consumer._client.close())
+        await _with_stop_timeout(consumer._fetcher.close())
+    await _with_stop_timeout(consumer._client.close())
 
 
 async def discard_producer(producer: AIOKafkaProducer) -> None:
-    """`stop()` waits for ever to flush while brokers are down. The sender still has the records."""
+    """Close with no flush, which would hang while brokers are down. `Sender` keeps the records."""
     producer._closed = True
-    await _briefly(producer._sender.close())
-    await _briefly(producer.client.close())
+    await _with_stop_timeout(producer._sender.close())
+    await _with_stop_timeout(producer.client.close())
 
 
 def new_batch(size: int, *, compressed: bool) -> BatchBuilder:
-    """A producer's own batches are all compressed, or none."""
+    """Build a batch by hand, because a producer compresses either all of its batches or none."""
     return BatchBuilder(
         size, DefaultRecordBatch.CODEC_LZ4 if compressed else DefaultRecordBatch.CODEC_NONE
     )
@@ -191,7 +194,7 @@ class ReplaceableProducer:
     async def discard(self) -> None:
         producer, self._producer = self._producer, None
         for deadline in self._deadlines:
-            # Their batches went down with the producer, so there is nothing left to wait for.
+            # These sends lost their batches with the producer, so they have nothing to wait for.
             if not deadline.expired():
                 deadline.reschedule(0)
         if producer:
@@ -211,7 +214,7 @@ class WatchedPolling:
 
     def __init__(self, consumer: AIOKafkaConsumer) -> None:
         self._consumer = consumer
-        self._last_well: dict[TopicPartition, float] = {}
+        self._last_healthy: dict[TopicPartition, float] = {}
         self._checked = time.time()
 
     async def poll(self) -> dict[TopicPartition, list[Any]]:
@@ -229,11 +232,12 @@ class WatchedPolling:
     def _check(self, assigned: Collection[TopicPartition], fetched: Collection[object]) -> None:
         now, paused = time.time(), self._consumer.paused()
         # A reader that held polling back, or a frozen process, is not the consumer's fault.
-        before = self._last_well if now - self._checked < STUCK_SECONDS / 2 else {}
-        self._checked, self._last_well = now, {}
+        before = self._last_healthy if now - self._checked < STUCK_SECONDS / 2 else {}
+        self._checked, self._last_healthy = now, {}
         for partition in assigned:
             answered = (self._consumer.last_poll_timestamp(partition) or 0) / 1000
-            well = partition in paused or partition in fetched
-            self._last_well[partition] = now if well else max(answered, before.get(partition, now))
-            if now - self._last_well[partition] > STUCK_SECONDS:
+            healthy = partition in paused or partition in fetched
+            last = now if healthy else max(answered, before.get(partition, now))
+            self._last_healthy[partition] = last
+            if now - last > STUCK_SECONDS:
                 raise Stuck(f"no fetch of {partition.topic} was answered for {STUCK_SECONDS:g} s")

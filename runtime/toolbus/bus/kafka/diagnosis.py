@@ -1,4 +1,4 @@
-"""Why a connection failed, which aiokafka only logs."""
+"""Finds out why a connection failed, because aiokafka only logs the cause."""
 
 import asyncio
 import ssl

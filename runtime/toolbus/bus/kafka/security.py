@@ -40,7 +40,7 @@ class Security:
 
     @property
     def protocol(self) -> str:
-        """Credentials are sent in the clear only if that is asked for by name."""
+        """The security protocol. Credentials go unencrypted only if SASL_PLAINTEXT is set."""
         if self.security_protocol:
             return _one_of("SECURITY_PROTOCOL", self.security_protocol, PROTOCOLS)
         if self._has_credentials:
@@ -52,7 +52,7 @@ class Security:
         return any((self.sasl_mechanism, self.username, self.password, self.oauth_token_file))
 
     def options(self) -> dict[str, Any]:
-        """As aiokafka takes them."""
+        """Return these settings as keyword arguments for an aiokafka client."""
         protocol = self.protocol
         uses_tls, uses_sasl = protocol.endswith("SSL"), protocol.startswith("SASL")
         unused = (self._has_credentials, uses_sasl), (self.ca_file or self.cert_file, uses_tls)
@@ -104,7 +104,7 @@ def _one_of(variable: str, given: str, choices: tuple[str, ...]) -> str:
 
 
 class NoToken(OSError):
-    """An `OSError`, so that a role which is running already keeps trying."""
+    """No OAuth token could be had. It is an `OSError`, so that a running role keeps trying."""
 
 
 class _Tokens(AbstractTokenProvider):  # type: ignore[misc]

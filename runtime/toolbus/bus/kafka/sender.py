@@ -1,4 +1,8 @@
-"""Sends each partition's records in order and in batches, until they are acknowledged."""
+"""Sends each partition's records in order and in batches, until they are acknowledged.
+
+A request costs far more than a record, so batches go out in rounds, and a busy sender waits longer
+between rounds to gather more records.
+"""
 
 import asyncio
 import logging
@@ -18,30 +22,42 @@ from toolbus.errors import BusUnavailable, NotFound
 from toolbus.wire.base import KIB
 from toolbus.wire.topics import MAX_BATCH_BYTES
 
+log = logging.getLogger(__name__)
+
 LONGEST_WAIT = 0.016
 # One turn's calls make a round of about this many, and a lone run should not wait.
 FEW_RECORDS = 5
 WAIT_PER_RECORD = 0.002
 
+BATCH_BYTES = 512 * KIB
+# A smaller batch shrinks little, and costs the broker as much to decompress as a larger one.
+COMPRESS_ABOVE = 8 * KIB
+FLUSH_SECONDS = 3.0
+
+_TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+_PERMANENT = (errors.TopicAuthorizationFailedError, errors.InvalidTopicError, *_TOO_LARGE)
+
 
 class Pacer:
+    """Schedules rounds. The more records recent rounds had, the longer the gap between them."""
+
     def __init__(self, begin_round: Callable[[], None]) -> None:
         self.records = 0
-        """Since the last round."""
+        """The number of records queued since the last round."""
         self._begin_round = begin_round
         self._loop = asyncio.get_running_loop()
-        self._usual = 0.0
+        self._average = 0.0
         self._last = 0.0
         self._next: asyncio.Handle | None = None
         self._stopped = False
 
     def request_round(self) -> None:
         if self._next is None and not self._stopped:
-            gap = min((self._usual - FEW_RECORDS) * WAIT_PER_RECORD, LONGEST_WAIT)
+            gap = min((self._average - FEW_RECORDS) * WAIT_PER_RECORD, LONGEST_WAIT)
             self._next = self._loop.call_later(self._last + gap - self._loop.time(), self._begin)
 
     def _begin(self) -> None:
-        self._usual += (self.records - self._usual) / 4
+        self._average += (self.records - self._average) / 4
         self.records, self._last, self._next = 0, self._loop.time(), None
         self._begin_round()
 
@@ -51,17 +67,6 @@ class Pacer:
             self._next.cancel()
 
 
-log = logging.getLogger(__name__)
-
-BATCH_BYTES = 512 * KIB
-# Less than this shrinks little, and costs the broker as much to unpack as more would.
-COMPRESS_ABOVE = 8 * KIB
-FLUSH_SECONDS = 3.0
-
-_TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
-_PERMANENT = (errors.TopicAuthorizationFailedError, errors.InvalidTopicError, *_TOO_LARGE)
-
-
 class _Pending(NamedTuple):
     key: bytes
     value: bytes | None
@@ -69,7 +74,7 @@ class _Pending(NamedTuple):
 
 
 class Sender:
-    """Each partition has one batch in flight. Those that are ready leave together."""
+    """Keeps one batch in flight per partition, and sends the ready partitions' batches together."""
 
     def __init__(self, cluster: Cluster, admin: Admin) -> None:
         self.backlog = 0
@@ -77,10 +82,10 @@ class Sender:
         self._producer = ReplaceableProducer(self._new_producer)
         self._queues: dict[Partition, deque[_Pending]] = {}
         self._ready: list[Partition] = []
-        self._working: set[Partition] = set()
-        """Those whose last batch went through. Any other goes alone, and holds up nobody."""
+        self._healthy: set[Partition] = set()
+        """Partitions whose last batch succeeded. Any other is sent alone, to delay no others."""
         self._batch_bytes: dict[Partition, int] = {}
-        """Lowered for a partition whose topic has refused a batch as too large."""
+        """A lower batch size for each partition whose topic has refused a batch as too large."""
         self._requests: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
         self._failing = False
@@ -102,19 +107,19 @@ class Sender:
         queue = self._queues.get(partition)
         if queue is None:
             queue = self._queues[partition] = deque()
-            self._release(partition)
+            self._mark_ready(partition)
         queue.append(_Pending(key.encode(), value, ack))
         self.backlog += len(value or b"")
         self._pacer.records += 1
         return ack
 
-    def _release(self, partition: Partition) -> None:
+    def _mark_ready(self, partition: Partition) -> None:
         self._ready.append(partition)
         self._pacer.request_round()
 
-    def _move_on(self, partition: Partition) -> None:
+    def _schedule_next_batch(self, partition: Partition) -> None:
         if self._queues[partition]:
-            self._release(partition)
+            self._mark_ready(partition)
             return
         del self._queues[partition]
         if not self._queues:
@@ -122,8 +127,8 @@ class Sender:
 
     def _begin_round(self) -> None:
         ready, self._ready = self._ready, []
-        together = [each for each in ready if each in self._working]
-        requests = [self._send_alone(each) for each in ready if each not in self._working]
+        together = [each for each in ready if each in self._healthy]
+        requests = [self._send_alone(each) for each in ready if each not in self._healthy]
         for request in [self._send_together(together), *requests] if together else requests:
             task = self._loop.create_task(request)
             self._requests.add(task)
@@ -134,29 +139,29 @@ class Sender:
         try:
             await self._send_batches(partitions, unsent)
         except Exception:
-            # Each tries again by itself, which shows whose fault it was.
-            self._working -= unsent
+            # Each partition is retried alone, which shows which of them caused the failure.
+            self._healthy -= unsent
             while unsent:
-                self._move_on(unsent.pop())
+                self._schedule_next_batch(unsent.pop())
 
     async def _send_alone(self, partition: Partition) -> None:
         queue = self._queues[partition]
         try:
-            # Asked first, because aiokafka takes a whole timeout to miss a topic.
+            # Check that the partition exists, as aiokafka takes a whole timeout to find that out.
             await self._admin.partition_count(partition.topic, at_least=partition.number + 1)
             await self._send_batches([partition], {partition})
             self._failing = False
             return
         except NotFound as error:
-            self._answer(queue, len(queue), Unsendable(str(error)))
+            self._resolve(queue, len(queue), Unsendable(str(error)))
         except _PERMANENT as error:
             cause = f"Kafka refuses it for {self._cluster.qualify(partition.topic)}: {error!r}"
             if not isinstance(error, _TOO_LARGE):
-                self._answer(queue, 1, Unsendable(cause))
+                self._resolve(queue, 1, Unsendable(cause))
             elif self._batch_of(partition).record_count() == 1:
-                self._answer(queue, 1, TooLarge(cause))
+                self._resolve(queue, 1, TooLarge(cause))
             else:
-                # No record is to blame until it has been refused alone.
+                # Try smaller batches. A record fails only once Kafka has refused it alone.
                 self._batch_bytes[partition] = self._batch_bytes.get(partition, BATCH_BYTES) // 2
         except Exception as error:
             self._admin.forget(partition.topic)
@@ -164,10 +169,10 @@ class Sender:
                 log.warning("Cannot send to %s, and will keep trying: %r", partition.topic, error)
             self._failing = True
             await asyncio.sleep(0.2)
-        self._move_on(partition)
+        self._schedule_next_batch(partition)
 
     async def _send_batches(self, partitions: list[Partition], unsent: set[Partition]) -> None:
-        """Each partition leaves `unsent` as soon as its own broker has acknowledged it."""
+        """Send one batch per partition, and remove each from `unsent` once it is acknowledged."""
         async with self._producer.use() as producer:
             waiting = {}
             for partition in partitions:
@@ -181,9 +186,9 @@ class Sender:
                 for ack in [each for each in waiting if each in done and not each.exception()]:
                     partition, count = waiting.pop(ack)
                     unsent.remove(partition)
-                    self._working.add(partition)
-                    self._answer(self._queues[partition], count)
-                    self._move_on(partition)
+                    self._healthy.add(partition)
+                    self._resolve(self._queues[partition], count)
+                    self._schedule_next_batch(partition)
                 for failed in done.intersection(waiting):
                     failed.result()
 
@@ -196,7 +201,7 @@ class Sender:
                 break
         return batch
 
-    def _answer(self, queue: deque[_Pending], count: int, error: Exception | None = None) -> None:
+    def _resolve(self, queue: deque[_Pending], count: int, error: Exception | None = None) -> None:
         for _ in range(count):
             pending = queue.popleft()
             self.backlog -= len(pending.value or b"")
@@ -219,11 +224,11 @@ class Sender:
         await asyncio.gather(*self._requests, return_exceptions=True)
         for queue in self._queues.values():
             unsent = BusUnavailable("The bus was closed before Kafka acknowledged a record.")
-            self._answer(queue, len(queue), unsent)
+            self._resolve(queue, len(queue), unsent)
         await self._producer.discard()
 
 
 def _ignore_outcome(ack: asyncio.Future[object]) -> None:
-    """A batch that is given up may still fail, which asyncio would otherwise log."""
+    """Retrieve an abandoned batch's exception, which asyncio would otherwise log."""
     if not ack.cancelled():
         ack.exception()

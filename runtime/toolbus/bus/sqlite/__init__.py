@@ -85,7 +85,7 @@ class SqliteBus:
         return ack
 
     def _write(self) -> None:
-        """One transaction for everything sent in one pass of the event loop."""
+        """Write everything that was sent in one pass of the event loop, in one transaction."""
         if not self._unwritten:
             return
         now = time.time()

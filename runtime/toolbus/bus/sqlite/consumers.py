@@ -14,18 +14,18 @@ log = logging.getLogger(__name__)
 
 
 class Polling(ABC):
-    """Wakes when one of its topics has grown."""
+    """A consumer whose task sleeps until the bus sets `wake`, when one of its topics has grown."""
 
-    def __init__(self, store: Store, topics: Collection[str], awake: set["Polling"]) -> None:
+    def __init__(self, store: Store, topics: Collection[str], running: set["Polling"]) -> None:
         self.topics = frozenset(topics)
         self.wake = asyncio.Event()
-        self._store, self._awake = store, awake
-        awake.add(self)
+        self._store, self._running = store, running
+        running.add(self)
         self._task = asyncio.create_task(self._keep_polling())
 
     @abstractmethod
     async def _poll(self) -> bool:
-        """Whether anything was read."""
+        """Deliver the records that are available, and return whether anything was read."""
 
     async def _keep_polling(self) -> None:
         while True:
@@ -37,16 +37,16 @@ class Polling(ABC):
                 await asyncio.sleep(1)
 
     async def close(self) -> None:
-        self._awake.discard(self)
+        self._running.discard(self)
         self._task.cancel()
         await asyncio.wait([self._task])
 
 
 class SqliteFollower(Polling):
     def __init__(
-        self, store: Store, starts: Mapping[Partition, int], reader: Reader, awake: set[Polling]
+        self, store: Store, starts: Mapping[Partition, int], reader: Reader, running: set[Polling]
     ) -> None:
-        super().__init__(store, {partition.topic for partition in starts}, awake)
+        super().__init__(store, {partition.topic for partition in starts}, running)
         self._reader = reader
         self._progress = Progress(starts)
 
@@ -91,9 +91,9 @@ class Group:
 
 class SqliteSubscription(Polling):
     def __init__(
-        self, group: Group, topics: Sequence[str], member: Member, awake: set[Polling]
+        self, group: Group, topics: Sequence[str], member: Member, running: set[Polling]
     ) -> None:
-        super().__init__(group.store, topics, awake)
+        super().__init__(group.store, topics, running)
         self.joined = False
         self._group, self._member = group, member
         self._positions: dict[Partition, int] = {}

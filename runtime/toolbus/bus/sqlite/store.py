@@ -36,7 +36,7 @@ COMMIT;
 _FETCH_RECORDS = 500
 _FETCH_BYTES = 8 * MIB
 _KEEP_TOMBSTONES = 60.0
-# What `memory://` keeps of a topic that nobody commits, such as `events`.
+# The most that `memory://` keeps of a topic that no group commits, such as `events`.
 MEMORY_BYTES_PER_PARTITION = 128 * MIB
 
 

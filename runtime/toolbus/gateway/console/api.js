@@ -1,4 +1,4 @@
-// Talking to the gateway. Paths are relative, so that a proxy may serve it under a prefix.
+// Requests to the gateway. Paths are relative, so that a proxy may serve it under a prefix.
 
 const TOKEN = 'toolbus-token'
 
@@ -64,7 +64,7 @@ async function * eventsOf (response) {
   }
 }
 
-// Not EventSource, which cannot send a token.
+// Passes a run's events to `take`. It uses fetch, because EventSource cannot send a token.
 export async function follow (signal, run, report, take) {
   let last = 0
   while (!signal.aborted) {

@@ -1,4 +1,4 @@
-// Every page is built with these. A string only ever becomes a text node.
+// The helpers that build every page. A string always becomes a text node, and never HTML.
 
 export function h (selector, ...rest) {
   const [tag, ...classes] = selector.split('.')
@@ -61,7 +61,7 @@ export function problemBox () {
   return element
 }
 
-// Each column is [title, class]. `cells` gives an item's, as nodes or text.
+// Builds a table. Each column is [title, class]. `cells` returns an item's cells, as nodes or text.
 export function table (columns, keyOf, cells) {
   const body = h('tbody')
   const head = h('thead', h('tr', columns.map(([title, kind]) => h('th', { scope: 'col', class: kind }, title))))

@@ -1,5 +1,5 @@
-// From time to a place between 0 and 1. A wait for a person can be a million times longer than
-// all the rest, so stretches in which nothing else happens are drawn shortened.
+// Maps a time to a position between 0 and 1 on the timeline. A wait for approval can be a million
+// times longer than the rest of the run, so stretches in which nothing else happens are shortened.
 
 const LONGEST_WAIT = 0.25
 

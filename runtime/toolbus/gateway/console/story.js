@@ -1,4 +1,5 @@
-// A run, as its events tell it. Each turn and call is a lane, with the times at which its phase changed.
+// Builds a run's state from its events. Each turn and call is a lane: one row of the timeline,
+// with the times at which its phase changed.
 
 export class Story {
   first = null
@@ -21,7 +22,7 @@ export class Story {
 
   apply (event) {
     const call = this.#calls.get(event.call ?? event.report?.id)
-    // A notice comes with a worker's clock.
+    // A notice has no `seq`. Its time comes from a worker's clock, so it does not set `lastAt`.
     if (event.seq) {
       this.#applyToRun(event)
       this.lastAt = event.at
@@ -108,7 +109,7 @@ function applyToCall (call, event) {
   if (event.type === 'call_retrying') call.error = event.error
   if (event.type === 'call_progress') call.progress = event.text
   if (event.type !== 'call_finished') return
-  // A read reports its start late or never, so that is worked out from how long it ran.
+  // A read reports its start late or never, so the start is worked out from its duration.
   if (event.report.duration != null) {
     const seen = call.marks.at(-1).phase === 'running' ? call.marks.pop().at : Infinity
     enter(call, 'running', Math.max(Math.min(seen, event.at - event.report.duration), call.marks.at(-1).at))
