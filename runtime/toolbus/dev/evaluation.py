@@ -1,4 +1,4 @@
-"""Running the cases in this process, by default with no side effects."""
+"""Reads evaluation cases, runs them in this process, and scores the calls that the model made."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -24,12 +24,16 @@ from toolbus.wire.tools import READ_RESULT, RUN_CODE, SEARCH_TOOLS
 
 MAX_FILE_BYTES = 64 * MIB
 _EXAMPLE = '{"input": "...", "calls": [{"tool": "...", "arguments": {...}}]}'
+# Calls to these built-in tools are scored only where a case expects them.
+_HELPER_TOOLS = {READ_RESULT.name, SEARCH_TOOLS.name, RUN_CODE}
+
+Grade = Literal["right", "wrong", "missed", "needless"]
 
 
 class Expected(BaseModel, extra="forbid"):
     tool: str
     arguments: JsonObject = Field(default_factory=dict)
-    """Only those that matter: a call may have others too."""
+    """The arguments that must match. A call may have others too."""
 
 
 class Case(BaseModel, extra="forbid", coerce_numbers_to_str=True):
@@ -57,12 +61,6 @@ def read_cases(path: Path) -> list[Case]:
     return cases
 
 
-Grade = Literal["right", "wrong", "missed", "needless"]
-
-# Means to an end, which count only where a case expects them.
-_MEANS = {READ_RESULT.name, SEARCH_TOOLS.name, RUN_CODE}
-
-
 class Mark(Value):
     verdict: Grade
     expected: Expected | None = None
@@ -70,8 +68,8 @@ class Mark(Value):
 
 
 def score(expected: Sequence[Expected], calls: Sequence[CallReport]) -> list[Mark]:
-    """Order does not matter. A call made in the place of an expected one is wrong."""
-    ignored = _MEANS - {each.tool for each in expected}
+    """Grade the calls, in any order. A call made in the place of an expected one is wrong."""
+    ignored = _HELPER_TOOLS - {each.tool for each in expected}
     made = [call for call in calls if call.tool not in ignored]
     wanted, marks = list(expected), list[Mark]()
     rounds: list[tuple[Grade, Callable[[Expected, CallReport], bool]]] = [
@@ -106,7 +104,8 @@ def _fulfils(expected: Expected, call: CallReport) -> bool:
 
 
 def _pairs(candidates: Sequence[Sequence[int]]) -> dict[int, int]:
-    """As many as can be had, by call: a loose expectation must not take a strict one's call."""
+    """Map as many calls as possible to expectations, given each expectation's candidate calls."""
+    # Earlier pairs are rearranged, so that a loose expectation does not take a strict one's call.
     taken: dict[int, int] = {}
 
     def place(want: int, tried: set[int]) -> bool:
@@ -136,11 +135,12 @@ class CaseResult(Value):
 async def run_cases(
     app: App, agent: str, cases: Sequence[Case], *, concurrency: int, run_writes: bool
 ) -> list[CaseResult]:
+    """Run and score the cases. Unless `run_writes` is set, writes are stubbed and do nothing."""
     tools = distinct_tools([*app.tools, *tool_objects(app.agents)])
     runtime = Runtime(app.agents, tools, lifespan=app.lifespan)
     if not run_writes:
         runtime._tools = [
-            _harmless(each) if isinstance(each, Tool) else _HarmlessKit(each)
+            _stub_write(each) if isinstance(each, Tool) else _StubbedToolkit(each)
             for each in runtime._tools
         ]
     slots = asyncio.Semaphore(concurrency)
@@ -166,18 +166,18 @@ async def _run(client: Client, agent: str, case: Case) -> RunResult:
     return await handle.result()
 
 
-def _harmless(tool: Tool) -> Tool:
-    """The model is told the same about a write, and its arguments are still validated."""
+def _stub_write(tool: Tool) -> Tool:
+    """Replace a write with a stub. The model sees the same tool, and arguments are validated."""
     if tool.policy.effect == "read":
         return tool
     return Tool(**dict(tool.definition), handler=lambda *_: "Done.", effect="read")
 
 
-class _HarmlessKit(Toolkit):
+class _StubbedToolkit(Toolkit):
     def __init__(self, kit: Toolkit) -> None:
         self._kit, self.name, self.concurrency = kit, kit.name, kit.concurrency
 
     @asynccontextmanager
     async def serve(self, announce: Announce) -> AsyncIterator[None]:
-        async with self._kit.serve(lambda tools: announce(list(map(_harmless, tools)))):
+        async with self._kit.serve(lambda tools: announce(list(map(_stub_write, tools)))):
             yield

@@ -1,4 +1,4 @@
-"""Starting `dev` again when the user's code changes."""
+"""Restarts `toolbus dev` when the user's code changes."""
 
 import asyncio
 import logging
@@ -14,21 +14,21 @@ from toolbus.errors import ConfigError
 log = logging.getLogger("toolbus")
 
 POLL_SECONDS = 0.3
-# Set for the process that takes over, which then also knows that it is one.
+# Passes the port to the restarted process, and so also tells it that it was restarted.
 _PORT_VARIABLE = "_TOOLBUS_DEV_PORT"
 
 
 class Sources:
-    """The modules that were imported, and the files beside APP, which a failed import may lack."""
+    """Watches the user's imported modules, and the files beside APP, in case an import failed."""
 
     def __init__(self, app: str, others: Iterable[Path | None]) -> None:
         folder = Path(app).parent if Path(app).is_file() else Path(*app.split(".")[:-1])
-        self._stamps: dict[Path, int | None] = {}
-        self._note([*folder.glob("*.py"), *filter(None, others)])
+        self._mtimes: dict[Path, int | None] = {}
+        self._watch([*folder.glob("*.py"), *filter(None, others)])
 
-    def _note(self, paths: Iterable[Path]) -> None:
+    def _watch(self, paths: Iterable[Path]) -> None:
         for path in paths:
-            self._stamps.setdefault(path.absolute(), _stamp(path))
+            self._mtimes.setdefault(path.absolute(), _mtime(path))
 
     async def change(self) -> Path:
         files = (
@@ -36,15 +36,15 @@ class Sources:
             for module in list(sys.modules.values())
             if hasattr(module, "__dict__")
         )
-        self._note(Path(file) for file in files if isinstance(file, str) and is_users_code(file))
+        self._watch(Path(file) for file in files if isinstance(file, str) and is_users_code(file))
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            for path, stamp in self._stamps.items():
-                if _stamp(path) != stamp:
+            for path, mtime in self._mtimes.items():
+                if _mtime(path) != mtime:
                     return path
 
 
-def _stamp(path: Path) -> int | None:
+def _mtime(path: Path) -> int | None:
     try:
         return path.stat().st_mtime_ns
     except OSError:
@@ -57,9 +57,9 @@ async def until_change(sources: Sources | None) -> None:
 
 
 async def surviving_mistakes(serving: Awaitable[None], sources: Sources | None) -> None:
-    """A mistake ends the first start. After an edit, the next edit may mend it."""
+    """Await `serving`. After a restart, log a `ConfigError` and wait for an edit that fixes it."""
     is_first = port_before() is None
-    # Python takes a module for unchanged if its size and its second are the same.
+    # Python reuses bytecode if the source has the same size and mtime, to the second.
     sys.dont_write_bytecode = True
     try:
         await serving

@@ -1,4 +1,10 @@
-"""Model providers behind one interface. A vendor's SDK is imported only when it is loaded."""
+"""Adapters for the model providers, behind the one interface in `base.py`.
+
+Each adapter is a folder. Its `__init__.py` defines `Adapter(account)`, which sends the request;
+`request.py` builds the body; `response.py` reads replies and errors; and `stream.py`, where there
+is one, joins streamed events. To register an adapter, add it to `_ADAPTERS` in `registry.py`. The
+folder and its SDK are imported only when a model needs them.
+"""
 
 from toolbus.providers.base import Completion, Prompt, Provider, ProviderError
 from toolbus.providers.cost import Tariff, find_tariff

@@ -1,4 +1,4 @@
-"""Where a vendor is reached and with which key, read from its usual variables."""
+"""Reads a provider's base URL and API key from its usual environment variables."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ NO_KEY = "no-key-set"
 @dataclass(frozen=True, slots=True)
 class Vendor:
     name: str
-    """As the price list has it."""
+    """The vendor's id in the `genai_prices` price list."""
     key_variable: str
     url_variable: str
     default_url: str
@@ -34,7 +34,7 @@ def read_url(vendor: Vendor, model: ModelSpec, environment: Mapping[str, str]) -
 
 
 def read_account(vendor: Vendor, model: ModelSpec, environment: Mapping[str, str]) -> Account:
-    """A model with a base URL of its own never gets the vendor's key unless it names it."""
+    """Return the URL and key. A model with its own `base_url` gets a key only if it names one."""
     url = read_url(vendor, model, environment)
     if model.base_url:
         vendor = replace(vendor, url_variable="the model's base_url")

@@ -1,4 +1,4 @@
-"""What a model worker asks of a provider."""
+"""The interface between the model worker and an adapter."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,15 +23,15 @@ class Prompt:
     stream: bool = True
     max_output_tokens: int | None = None
     tool_choice: ToolChoice = field(default_factory=ToolChoice)
-    """`among` names only tools of the prefix. The runtime refuses the calls that it rules out, so
-    an API that cannot express it need not."""
+    """`among` names only pinned tools. The runtime refuses calls that the choice rules out, so
+    an adapter may leave out what its API cannot express."""
     parallel_calls: bool = True
     strict: bool = False
     output_schema: JsonObject | None = None
     """An object schema that the final text must meet, as JSON. The runtime checks it."""
     tool_search: bool = False
     on_text: Callable[[str], None] = _ignore
-    """Given each piece of a streamed reply's text. Together they make `Reply.text`."""
+    """Called with each piece of a streamed reply's text. The pieces add up to `Reply.text`."""
 
     @property
     def model_name(self) -> str:

@@ -1,4 +1,4 @@
-"""What a model call cost."""
+"""Prices a model call, by the model's own `price` or else by the `genai_prices` list."""
 
 import asyncio
 import os
@@ -6,25 +6,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from toolbus.providers.registry import importing, seller_of
+from toolbus.providers.registry import import_lock, url_and_vendor
 from toolbus.wire.agents import ModelSpec, Price
 from toolbus.wire.transcript import Usage
 
 Tariff = Callable[[Usage], float | None]
-"""US dollars for a call's usage."""
+"""A function that returns the cost of a model call's usage, in US dollars."""
 
 
 async def find_tariff(model: ModelSpec) -> Tariff | None:
-    """None if no price is known."""
+    """Return the model's tariff, or None if no price is known."""
     if model.price:
-        return partial(_at, model.price)
-    if seller := seller_of(model, os.environ):
+        return partial(_cost_at, model.price)
+    if seller := url_and_vendor(model, os.environ):
         # The price list takes a second to load, and Kafka's heartbeats share this loop.
-        return await asyncio.to_thread(_listed, model.name.partition(":")[2], *seller)
+        return await asyncio.to_thread(_listed_tariff, model.name.partition(":")[2], *seller)
     return None
 
 
-def _at(price: Price, usage: Usage) -> float:
+def _cost_at(price: Price, usage: Usage) -> float:
     fresh = max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
     charges = (
         (fresh, price.input),
@@ -35,8 +35,8 @@ def _at(price: Price, usage: Usage) -> float:
     return sum(tokens * (price.input if rate is None else rate) for tokens, rate in charges) / 1e6
 
 
-def _listed(model: str, url: str, vendor: str) -> Tariff | None:
-    with importing:
+def _listed_tariff(model: str, url: str, vendor: str) -> Tariff | None:
+    with import_lock:
         import genai_prices
         from genai_prices.data_snapshot import get_snapshot
 
@@ -60,7 +60,7 @@ def _listed(model: str, url: str, vendor: str) -> Tariff | None:
             )
             return float(genai_prices.calc_price(counts, model, provider_id=vendor).total_price)
         except ValueError:
-            # Counts that make no sense are not worth losing a paid reply.
+            # Invalid token counts must not lose a reply that has been paid for.
             return None
 
     return cost

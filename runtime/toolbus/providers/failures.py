@@ -1,4 +1,4 @@
-"""From what went wrong with a request, to what the run's owner is told."""
+"""Turns a failed request into a `ProviderError` that tells the run's owner what to do."""
 
 import math
 import re
@@ -26,7 +26,7 @@ Reason = Literal[
     "connection",
 ]
 
-_MAY_PASS: set[Reason] = {"rate_limited", "overloaded", "provider_error", "connection"}
+_RETRYABLE: set[Reason] = {"rate_limited", "overloaded", "provider_error", "connection"}
 
 _ADVICE: dict[Reason, str] = {
     "auth": "Check that {key} holds a valid key with access to this model.",
@@ -70,7 +70,7 @@ _SHORTEST_SECRET = 8
 
 
 class Failure(Exception):
-    """An adapter's finding. Its detail may quote the provider, so it is not yet fit to show."""
+    """An error inside an adapter. `detail` may quote a key, so only `explain` may show it."""
 
     def __init__(
         self, reason: Reason, detail: str, *, retry_after: float | None = None, advice: str = ""
@@ -87,7 +87,7 @@ def ended_early() -> Failure:
 
 
 def unusable_stop(stop: object) -> Failure:
-    """Not retried: each try would be paid for in full, and would likely end the same way."""
+    """Return a failure that is not retried: a retry costs as much and would likely fail too."""
     return Failure(
         "bad_request",
         f"the reply ended with {stop!r}, which leaves no usable answer",
@@ -101,13 +101,14 @@ def connection_lost(error: Exception) -> Failure:
 
 
 def _refuses_forced_choice(failure: Failure, choice: ToolChoice) -> bool:
-    """No API has a code for it, and a list of models would be stale with the next release."""
+    """Tell from the error's wording whether the model cannot be forced to call a tool."""
+    # No API has a code for this, and a list of such models would soon be out of date.
     suspect = choice.mode == "required" and failure.reason == "bad_request"
     return suspect and all(words.search(failure.detail) for words in (_ABOUT_CHOICE, _REFUSAL))
 
 
 def reason_of_status(status: int | None) -> Reason:
-    """For an error whose body says nothing more exact. One inside a stream has no status."""
+    """Return the default reason for an HTTP status. An error inside a stream has no status."""
     if status is None:
         return "provider_error"
     return _BY_STATUS.get(status, "provider_error" if status >= 500 else "bad_request")
@@ -118,7 +119,7 @@ def describe(status: int | None, said: object) -> str:
 
 
 def retry_after(headers: Mapping[str, str], now: float) -> float | None:
-    """Seconds that the provider asks us to wait."""
+    """Return the seconds that the provider asks us to wait, or None if it does not say."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if math.isfinite(seconds := float(headers[name]) / per_second):
@@ -135,7 +136,7 @@ def explain(failure: Failure, model: str, account: Account) -> ProviderError:
         detail = detail.replace(account.key, "[key]")
     detail = shorten(printable(" ".join(detail.split())), _MAX_DETAIL).rstrip(".")
     advice = failure.advice.format(key=account.vendor.key_variable, url=account.vendor.url_variable)
-    retry = failure.reason in _MAY_PASS
+    retry = failure.reason in _RETRYABLE
     return ProviderError(
         failure.reason,
         f"The call to {shorten(printable(model), 128)} failed: {detail}. {advice}",
@@ -146,7 +147,7 @@ def explain(failure: Failure, model: str, account: Account) -> ProviderError:
 
 @contextmanager
 def explained(prompt: Prompt, account: Account) -> Iterator[None]:
-    """Let only `ProviderError` out of an exchange, and without its cause, which may hold a key."""
+    """Raise the block's failures as `ProviderError`, without their cause, which may hold a key."""
     model = prompt.model.name
     try:
         yield
@@ -155,6 +156,6 @@ def explained(prompt: Prompt, account: Account) -> Iterator[None]:
             failure = Failure("forced_choice_refused", failure.detail)
         raise explain(failure, model, account) from None
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        # Answers are read as plain JSON, so this is how one of another shape shows itself.
+        # Responses are read as plain JSON, so an unexpected shape raises one of these.
         detail = f"its answer could not be read ({type(error).__name__}: {error})"
         raise explain(Failure("provider_error", detail), model, account) from None

@@ -1,4 +1,4 @@
-"""A transcript, made fit to send back to any provider."""
+"""Prepares a transcript so that any provider accepts it, whichever one wrote its replies."""
 
 import json
 import re
@@ -16,11 +16,11 @@ CONTINUE = "Continue."
 
 
 def sendable(prompt: Prompt, valid_id: re.Pattern[str]) -> Iterator[Entry]:
-    """The transcript, with nothing in it that the provider would refuse or could not read.
+    """Yield the transcript's entries, without anything that the provider would refuse.
 
-    Every call has a portable name and an id that is valid and unique, and its result's `call` is
-    that id. `raw` is left only on the provider's own replies. Later turns do not change an
-    entry, so each request starts with the one before, and caches hold.
+    Every call gets a portable name and a valid, unique id, which its result's `call` repeats. `raw`
+    is kept only on this provider's own replies. Later turns never change an entry, so each request
+    starts with the previous one, and the provider's prompt cache stays valid.
     """
     origin = (prompt.model.provider, prompt.model.base_url)
     taken: set[str] = set()
@@ -31,10 +31,10 @@ def sendable(prompt: Prompt, valid_id: re.Pattern[str]) -> Iterator[Entry]:
                 filler = ONLY_ATTACHMENTS if entry.attachments else EMPTY_MESSAGE
                 yield entry if entry.text.strip() else entry.model_copy(update={"text": filler})
             case Reply():
-                calls = tuple(_addressed(entry.calls, valid_id, taken))
+                calls = tuple(_with_valid_ids_and_names(entry.calls, valid_id, taken))
                 raw = entry.raw if (_provider_of(entry.model), entry.base_url) == origin else ""
                 yield entry.model_copy(update={"calls": calls, "raw": raw})
-                # Only the provider that paused a turn can resume it. Others must be spoken to.
+                # Only the provider that paused a turn can resume it. Others need a user message.
                 paused = not isinstance(following, UserMessage | Bundle)
                 if paused and not raw and entry.text.strip():
                     yield UserMessage(text=CONTINUE)
@@ -48,7 +48,7 @@ def sendable(prompt: Prompt, valid_id: re.Pattern[str]) -> Iterator[Entry]:
 
 
 def replayed(reply: Reply, call_type: str, id_field: str) -> list[JsonObject]:
-    """The parts of a sendable reply as the provider gave them, under its calls' ids and names."""
+    """Return the raw parts of a reply from `sendable`, with its calls' new ids and names."""
     parts: list[JsonObject] = json.loads(reply.raw)
     call_parts = (part for part in parts if part["type"] == call_type)
     for part, call in zip(call_parts, reply.calls, strict=True):
@@ -57,7 +57,7 @@ def replayed(reply: Reply, call_type: str, id_field: str) -> list[JsonObject]:
 
 
 def status_flag(result: CallOutput) -> str:
-    """Goes before a result, where the API has no field that says how the call ended."""
+    """Return a line to put before a failed result, for APIs that have no field for its status."""
     return "" if result.status == "ok" else f"[call status: {result.status}]\n"
 
 
@@ -65,7 +65,7 @@ def _provider_of(model: str) -> str:
     return model.partition(":")[0]
 
 
-def _addressed(
+def _with_valid_ids_and_names(
     calls: Iterable[ModelCall], valid_id: re.Pattern[str], taken: set[str]
 ) -> Iterator[ModelCall]:
     for call in calls:

@@ -1,4 +1,4 @@
-"""A request through OpenAI's SDK, for both of its APIs. Plain JSON keeps unknown fields."""
+"""Sends requests to either OpenAI API through its SDK, as plain JSON to keep unknown fields."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -14,13 +14,13 @@ from toolbus.wire.base import JsonObject
 ErrorReader = Callable[[int | None, object, float | None], Failure]
 
 
-class Assembly(Protocol):
+class StreamAssembler(Protocol):
     def add(self, event: JsonObject, /) -> None: ...
 
     def finish(self) -> JsonObject: ...
 
 
-class Endpoint:
+class OpenAIEndpoint:
     def __init__(self, account: Account, path: str, read_error: ErrorReader) -> None:
         # Azure wants its API version in the query, and the SDK would append the path to that.
         url, _, query = account.url.partition("?")
@@ -30,9 +30,9 @@ class Endpoint:
         self._path, self._read_error = path, read_error
 
     async def post(
-        self, body: JsonObject, headers: Mapping[str, str], assembly: Assembly
+        self, body: JsonObject, headers: Mapping[str, str], assembler: StreamAssembler
     ) -> JsonObject:
-        """The plain answer, or what `assembly` makes of a streamed one."""
+        """Return the response's body. If it is streamed, `assembler` joins its events."""
         try:
             if not body.get("stream"):
                 answer = await self._client.post(
@@ -48,8 +48,8 @@ class Endpoint:
                 stream_cls=AsyncStream[object],
             ) as events:
                 async for event in events:
-                    assembly.add(cast(JsonObject, event))
-            return assembly.finish()
+                    assembler.add(cast(JsonObject, event))
+            return assembler.finish()
         except APIStatusError as error:
             wait = retry_after(error.response.headers, time.time())
             raise self._read_error(error.status_code, error.body, wait) from None

@@ -1,4 +1,4 @@
-"""Which adapter serves which model prefix."""
+"""Maps the provider in a model's name, such as `openai:`, to its adapter."""
 
 import asyncio
 import os
@@ -33,7 +33,7 @@ _ADAPTERS = {
 KEY_VARIABLES = {prefix: vendor.key_variable for prefix, (vendor, _) in _ADAPTERS.items()}
 
 # The SDKs share dependencies, and two threads importing one can see it half initialised.
-importing = threading.Lock()
+import_lock = threading.Lock()
 
 
 async def load_provider(model: ModelSpec) -> Provider:
@@ -54,8 +54,8 @@ async def load_provider(model: ModelSpec) -> Provider:
     return await asyncio.to_thread(_build, folder, account)
 
 
-def seller_of(model: ModelSpec, environment: Mapping[str, str]) -> tuple[str, str] | None:
-    """The URL that serves the model, and the API's vendor. None if no adapter serves it."""
+def url_and_vendor(model: ModelSpec, environment: Mapping[str, str]) -> tuple[str, str] | None:
+    """Return the model's base URL and its vendor's name, or None if it has no adapter."""
     if model.provider not in _ADAPTERS:
         return None
     vendor = _ADAPTERS[model.provider][0]
@@ -63,6 +63,6 @@ def seller_of(model: ModelSpec, environment: Mapping[str, str]) -> tuple[str, st
 
 
 def _build(folder: str, account: Account) -> Provider:
-    with importing:
+    with import_lock:
         provider: Provider = import_module(f"toolbus.providers.{folder}").Adapter(account)
     return provider

@@ -1,4 +1,4 @@
-"""A streamed reply's text, passed on as it arrives."""
+"""Helpers that turn a model's output into a `Reply`, and pass on its text as it streams."""
 
 import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -23,8 +23,8 @@ def make_reply(model: ModelSpec, raw: object, text: str, calls: Sequence[ModelCa
     return Reply(
         model=model.name,
         base_url=model.base_url,
-        raw=mend(json_text(raw)),
-        text=mend(text),
+        raw=valid_unicode(json_text(raw)),
+        text=valid_unicode(text),
         calls=tuple(calls),
     )
 
@@ -33,15 +33,15 @@ def read_call(provider_id: object, name: object, given: object, *, cut_off: bool
     # Cut-off arguments can look whole: a provider may close the JSON, or stop before it begins.
     arguments, problem = ({}, _CUT_OFF) if cut_off else read_arguments(given)
     return ModelCall(
-        provider_id=mend(str(provider_id or "")),
-        name=mend(str(name or "")),
+        provider_id=valid_unicode(str(provider_id or "")),
+        name=valid_unicode(str(name or "")),
         arguments=arguments,
         problem=problem,
     )
 
 
 def read_arguments(given: object) -> tuple[JsonObject, str | None]:
-    """The arguments in JSON text or a parsed value, or none and why. Nothing is repaired."""
+    """Parse JSON text or check a value, without repairs. Return (arguments, None) or ({}, why)."""
     if isinstance(given, str) and given.strip():
         try:
             given = from_json(given.encode(errors="surrogatepass"), allow_inf_nan=False)
@@ -69,33 +69,35 @@ def _syntax_problem(error: str) -> str:
     return f"the arguments are not valid JSON: {error}"
 
 
-def mend(text: str) -> str:
+def valid_unicode(text: str) -> str:
     """Join surrogate pairs that a stream split, and replace lone ones, which every API refuses."""
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-def without_restated(
+def without_repeats(
     parts: Iterable[JsonObject], identity: Callable[[JsonObject], Hashable]
 ) -> list[JsonObject]:
-    """The first of the parts with each identity, and every part whose identity is None."""
+    """Keep the first of the parts with each identity, and every part whose identity is None."""
+    # A reply may state one call twice, and running both could make a write happen twice.
     kept: dict[Hashable, JsonObject] = {}
     for part in parts:
         key = identity(part) or object()
         first = kept.get(key, part)
-        # A signature may come only with the later statement, and must still be sent back.
+        # A signature may come only with the repeat, and must still be sent back.
         kept[key] = first | {field: part[field] for field in part if first.get(field) is None}
     return list(kept.values())
 
 
 def call_identity(provider_id: object, name: object, arguments: object) -> Hashable:
-    """None for a call without an id, since a model may well ask for the same thing twice."""
-    return (str(provider_id), str(name), canonical(arguments)) if provider_id else None
+    """Return a key that the repeats of a call share, or None if the call has no id."""
+    # Without ids, two equal calls may both be meant.
+    return (str(provider_id), str(name), canonical_arguments(arguments)) if provider_id else None
 
 
-def canonical(given: object) -> str:
-    """Arguments as text that does not depend on spacing, escapes or the order of keys."""
+def canonical_arguments(given: object) -> str:
+    """Return the arguments as text that does not depend on spacing, escapes or key order."""
     arguments, problem = read_arguments(given)
     if problem:
         return repr(given)
@@ -103,13 +105,13 @@ def canonical(given: object) -> str:
 
 
 def _number(spelling: str) -> float:
-    """A gateway that parses arguments and writes them again may turn 40.0 into 40."""
+    """Read 40.0 as 40, since a gateway that parses and rewrites arguments may do the same."""
     number = float(spelling)
     return int(number) if number.is_integer() else number
 
 
 class TextFeed:
-    """Every piece is valid Unicode, even where a stream splits a surrogate pair."""
+    """Passes streamed text to `on_text` as valid Unicode, even if a surrogate pair is split."""
 
     def __init__(self, on_text: Callable[[str], None]) -> None:
         self._on_text = on_text
@@ -124,15 +126,15 @@ class TextFeed:
         text, self._held = self._held + piece, ""
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._held = text[:-1], text[-1]
-        self._give(mend(text))
+        self._emit(valid_unicode(text))
 
     def catch_up(self, whole: str) -> None:
-        """Pass on what is missing from the text so far, as a server may leave pieces out."""
-        given, whole, self._held = "".join(self._given), mend(whole), ""
+        """Pass on the end of `whole` that was not streamed, as a server may leave pieces out."""
+        given, whole, self._held = "".join(self._given), valid_unicode(whole), ""
         if whole.startswith(given):
-            self._give(whole[len(given) :])
+            self._emit(whole[len(given) :])
 
-    def _give(self, text: str) -> None:
+    def _emit(self, text: str) -> None:
         if text:
             self._given.append(text)
             self._on_text(text)

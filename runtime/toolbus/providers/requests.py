@@ -1,4 +1,4 @@
-"""An attachment in the forms that APIs take."""
+"""Helpers that adapters share to build a request: tools, options, output schema, attachments."""
 
 import base64
 import re
@@ -12,22 +12,26 @@ from toolbus.wire.tools import CALL_TOOL, ToolDefinition
 from toolbus.wire.transcript import Attachment, Bundle, Entry
 
 # Anthropic from Claude 4.5 on, and OpenAI from GPT-5.4 on.
-_LOADING = re.compile(
+_MODELS_THAT_LOAD_TOOLS = re.compile(
     r"anthropic:claude-[a-z]+-(4-[5-9](?!\d)|[5-9]|\d\d)|openai:gpt-(5\.([4-9]|\d\d)|[6-9]|\d\d(?!\d))"
 )
 
 
 def loads_tools(prompt: Prompt) -> bool:
-    """Whether the API can add what a search found to a conversation, and keep its cache.
+    """Whether the API can add the tools that a search found, without losing its prompt cache.
 
-    Other models call such a tool through `call_tool`.
+    Other models call a found tool through `call_tool`.
     """
     model = prompt.model
-    return prompt.tool_search and model.base_url is None and bool(_LOADING.match(model.name))
+    return (
+        prompt.tool_search
+        and model.base_url is None
+        and bool(_MODELS_THAT_LOAD_TOOLS.match(model.name))
+    )
 
 
 def found_tools(prompt: Prompt, entries: Sequence[Entry]) -> list[ToolDefinition]:
-    """For the API to load. Each stays as it was first found."""
+    """Return the unpinned tools that searches found, each as first found, for the API to load."""
     found: dict[str, ToolDefinition] = {}
     for entry in entries if loads_tools(prompt) else ():
         for result in entry.results if isinstance(entry, Bundle) else ():
@@ -38,7 +42,7 @@ def found_tools(prompt: Prompt, entries: Sequence[Entry]) -> list[ToolDefinition
 
 
 def own_tools(prompt: Prompt) -> list[ToolDefinition]:
-    """Those whose definition no vendor's tool replaces."""
+    """Return the pinned tools, except those that a vendor's tool or feature replaces."""
     replaced = {tool.get("name") for tool in vendor_tools(prompt)}
     if loads_tools(prompt):
         replaced.add(CALL_TOOL.name)
@@ -46,7 +50,7 @@ def own_tools(prompt: Prompt) -> list[ToolDefinition]:
 
 
 def vendor_tools(prompt: Prompt) -> Iterator[JsonObject]:
-    """Copies. One that is bound to a tool of ours goes by that tool's portable name."""
+    """Yield copies of the vendor's tools. A tool named after one of ours gets its portable name."""
     ours = {tool.name for tool in prompt.prefix.tools}
     for tool in prompt.model.tools:
         name = tool.get("name")
@@ -54,7 +58,7 @@ def vendor_tools(prompt: Prompt) -> Iterator[JsonObject]:
 
 
 def with_options(body: JsonObject, options: JsonObject) -> JsonObject:
-    """Objects are merged at every depth, and None takes a field out."""
+    """Return `body` with a model's options merged in at every depth. None removes a field."""
     merged = dict(body)
     for name, value in options.items():
         if value is None:
@@ -67,6 +71,7 @@ def with_options(body: JsonObject, options: JsonObject) -> JsonObject:
 
 
 def with_output_schema(instructions: str, schema: JsonObject) -> str:
+    """Add the schema to the instructions, for a server that cannot enforce it or hides it."""
     return (
         f"{instructions}\n\nWhen you give your final answer, write only a JSON object, with no "
         f"code fence, that meets this JSON Schema:\n{json_text(schema)}"
@@ -82,7 +87,7 @@ def plain_text(attachment: Attachment) -> str:
 
 
 def as_text(attachment: Attachment) -> str:
-    """A text file written out, which also reaches the servers that take no files."""
+    """Return a text attachment as message text, which works on servers that take no files."""
     return f"\n\n[attached file: {attachment.name or 'unnamed'}]\n{plain_text(attachment)}\n\n"
 
 

@@ -1,4 +1,4 @@
-"""A tool's schema, lowered to what providers accept.
+"""Lowers a tool's JSON Schema: rewrites it in the simpler form that providers accept.
 
 The result may allow more than the original, against which the executor still validates.
 """
@@ -19,7 +19,7 @@ _MAX_FLATTENED = 10_000
 
 
 def lower_schema(schema: JsonObject) -> JsonObject:
-    """An object schema with `properties` and no combinator at its root. Most stay as they are."""
+    """Return an object schema with `properties` and no root combinator. Most need no change."""
     flat = _flatten(schema, schema, frozenset(), count())
     flat = flat | {"type": "object", "properties": flat.get("properties", {})}
     removed = {word: schema[word] for word in _REFUSED_AT_ROOT if word in schema}
@@ -50,13 +50,15 @@ def _flatten(
         return {}
     flat = {word: value for word, value in node.items() if word not in _REFUSED_AT_ROOT}
     if (reference := node.get("$ref")) and reference not in entered:
-        flat = _both(flat, _flatten(resolve(reference, root), root, entered | {reference}, steps))
+        flat = _merge_all_of(
+            flat, _flatten(resolve(reference, root), root, entered | {reference}, steps)
+        )
     for part in node.get("allOf", ()):
-        flat = _both(flat, _flatten(part, root, entered, steps))
+        flat = _merge_all_of(flat, _flatten(part, root, entered, steps))
     for word in ("anyOf", "oneOf"):
         options = [_flatten(option, root, entered, steps) for option in node.get(word, ())]
         if objects := [option for option in options if _admits_objects(option)]:
-            flat = _both(flat, _either(objects))
+            flat = _merge_all_of(flat, _merge_any_of(objects))
     return flat
 
 
@@ -64,7 +66,7 @@ def _admits_objects(schema: JsonObject) -> bool:
     return "object" in schema.get("type", "object")
 
 
-def _both(first: JsonObject, second: JsonObject) -> JsonObject:
+def _merge_all_of(first: JsonObject, second: JsonObject) -> JsonObject:
     merged = second | first | {"properties": _properties([first, second], "allOf")}
     if required := [*first.get("required", ()), *second.get("required", ())]:
         merged["required"] = list(dict.fromkeys(required))
@@ -73,7 +75,7 @@ def _both(first: JsonObject, second: JsonObject) -> JsonObject:
     return merged
 
 
-def _either(options: list[JsonObject]) -> JsonObject:
+def _merge_any_of(options: list[JsonObject]) -> JsonObject:
     if len(options) == 1:
         return options[0]
     required = [option.get("required", []) for option in options]
@@ -108,7 +110,7 @@ def _path(reference: object) -> list[str]:
 
 
 def resolve(reference: str, root: JsonObject) -> Any:
-    """What a pointer into this schema names, or None for any other reference."""
+    """Return what a `#/...` reference points to in `root`, or None for any other reference."""
     node: Any = root if (path := _path(reference)) else None
     try:
         for step in path:
@@ -119,7 +121,7 @@ def resolve(reference: str, root: JsonObject) -> Any:
 
 
 def rewrite(node: Any, change: Callable[[JsonObject], JsonObject]) -> Any:
-    """A copy in which `change` has seen every subschema."""
+    """Return a copy of the schema with `change` applied to every subschema, innermost first."""
     if isinstance(node, list):
         return [rewrite(item, change) for item in node]
     if not isinstance(node, dict):

@@ -1,9 +1,9 @@
-"""Which of a stream's fragments belong to one call.
+"""Groups the fragments of a streamed reply into calls.
 
-A new id with a name starts a new call, and a fragment without a name never does. Some servers break
-the first rule, or send all of the arguments so far in each fragment. One fragment cannot show that,
-so calls are put together when the stream has ended: by the rules, and only if that leaves invalid
-arguments, in each of the other known ways. Each reading is one pass over the fragments.
+Normally a new id with a name starts a new call, and a fragment without a name never does. But some
+servers change a call's id midway, or send all the arguments so far in each fragment. A single
+fragment cannot show that, so calls are assembled once the stream has ended: by the normal rules,
+and only if that leaves invalid arguments, under each known set of quirks. Each try is one pass.
 """
 
 import json
@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from toolbus.providers.replies import canonical, read_arguments
+from toolbus.providers.replies import canonical_arguments, read_arguments
 from toolbus.wire.base import JsonObject
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
@@ -39,23 +39,25 @@ def read_fragment(
 
 
 @dataclass(frozen=True, slots=True)
-class _Reading:
+class _Quirks:
+    """The ways in which a server may break the normal rules for a call's fragments."""
+
     ids_change: bool = False
     indexes_change: bool = False
     cumulative: bool = False
 
 
-_READINGS = (
-    _Reading(),
-    _Reading(ids_change=True),
-    _Reading(cumulative=True),
-    _Reading(ids_change=True, cumulative=True),
-    _Reading(ids_change=True, indexes_change=True),
+_KNOWN_QUIRKS = (
+    _Quirks(),
+    _Quirks(ids_change=True),
+    _Quirks(cumulative=True),
+    _Quirks(ids_change=True, cumulative=True),
+    _Quirks(ids_change=True, indexes_change=True),
 )
 
 
 class _Arguments:
-    """JSON text that knows whether its object has ended, without being parsed at each piece."""
+    """Collects JSON text and tracks whether its object has closed, without parsing it."""
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
@@ -90,7 +92,7 @@ class StreamedCall:
         self.index, self.id, self.name = index, "", ""
         self.ids: set[str] = set()
         self.before = before
-        """The call that this one may turn out to be a part of."""
+        """The earlier call into which `_merged` may merge this call."""
         self.fragments: list[Fragment] = []
         self.arguments = _Arguments()
 
@@ -98,21 +100,21 @@ class StreamedCall:
     def text(self) -> str:
         return str(self.arguments)
 
-    def add(self, fragment: Fragment, reading: _Reading) -> None:
+    def add(self, fragment: Fragment, quirks: _Quirks) -> None:
         self.fragments.append(fragment)
         self.id, self.name = self.id or fragment.id, self.name or fragment.name
         self.ids.add(fragment.id)
-        if reading.cumulative and self.arguments.is_start_of(fragment.text):
+        if quirks.cumulative and self.arguments.is_start_of(fragment.text):
             self.arguments = _Arguments()
         self.arguments.add(fragment.text)
 
 
 def assemble_calls(fragments: Sequence[Fragment]) -> list[StreamedCall]:
-    """The calls, in the reading that makes most of their text valid. A restated call is kept."""
+    """Return the calls, grouped so that most of their text is valid. Repeated calls are kept."""
     best: list[StreamedCall] = []
     most = -1
-    for reading in _READINGS:
-        calls = _merged(_grouped(fragments, reading), reading)
+    for quirks in _KNOWN_QUIRKS:
+        calls = _merged(_grouped(fragments, quirks), quirks)
         valid = [text for call in calls if read_arguments(text := call.text)[1] is None]
         if len(valid) == len(calls):
             return calls
@@ -121,24 +123,24 @@ def assemble_calls(fragments: Sequence[Fragment]) -> list[StreamedCall]:
     return best
 
 
-def _grouped(fragments: Sequence[Fragment], reading: _Reading) -> list[StreamedCall]:
+def _grouped(fragments: Sequence[Fragment], quirks: _Quirks) -> list[StreamedCall]:
     calls: list[StreamedCall] = []
-    # Neither is enough alone: some servers give every call index 0, and some repeat ids. An index
-    # of None and an empty id stand for any.
+    # The key is (index, id), because some servers give every call index 0, and some repeat ids.
+    # An index of None matches any index, and an empty id matches any id.
     latest: dict[tuple[object, str], StreamedCall] = {}
     for fragment in fragments:
-        index = None if reading.indexes_change else fragment.index
+        index = None if quirks.indexes_change else fragment.index
         call = latest.get((index, fragment.id)) or latest.get((index, ""))
         if call is None:
             before = latest.get((None, fragment.id)) or latest.get((None, ""))
             calls.append(call := StreamedCall(index, before))
-        elif _starts_another(fragment, call, reading):
+        elif _starts_another(fragment, call, quirks):
             before = call
             calls.append(call := StreamedCall(before.index if index is None else index, before))
             if fragment.name in ("", before.name) and not _has_new_id(fragment, before):
                 # A closing summary may leave the id out, or give a later one of the call's ids.
                 call.id = before.id
-        call.add(fragment, reading)
+        call.add(fragment, quirks)
         for place in (call.index, None):
             latest[place, fragment.id] = latest[place, call.id] = latest[place, ""] = call
     return calls
@@ -148,29 +150,29 @@ def _has_new_id(fragment: Fragment, call: StreamedCall) -> bool:
     return bool(fragment.id and call.id) and fragment.id != call.id and fragment.id not in call.ids
 
 
-def _starts_another(fragment: Fragment, call: StreamedCall, reading: _Reading) -> bool:
-    """Whether it may start a call. `_merged` takes back those that get no name or no arguments."""
+def _starts_another(fragment: Fragment, call: StreamedCall, quirks: _Quirks) -> bool:
+    """Whether the fragment may start a call. `_merged` undoes it if no name or arguments follow."""
     new_id = _has_new_id(fragment, call)
     both_named = bool(fragment.name and call.name)
-    if both_named and (fragment.name != call.name or (new_id and not reading.ids_change)):
+    if both_named and (fragment.name != call.name or (new_id and not quirks.ids_change)):
         return True
     opens = fragment.text.lstrip().startswith("{")
     return call.arguments.ended and (both_named or new_id or opens)
 
 
-def _merged(calls: Sequence[StreamedCall], reading: _Reading) -> list[StreamedCall]:
+def _merged(calls: Sequence[StreamedCall], quirks: _Quirks) -> list[StreamedCall]:
     kept: list[StreamedCall] = []
     merged_into: dict[StreamedCall, StreamedCall] = {}
     spellings: dict[StreamedCall, str] = {}
 
     def repeats(text: str, call: StreamedCall) -> bool:
         if call not in spellings:
-            spellings[call] = canonical(call.text)
-        return canonical(text) == spellings[call]
+            spellings[call] = canonical_arguments(call.text)
+        return canonical_arguments(text) == spellings[call]
 
     for call in calls:
         before = call.before and merged_into.get(call.before, call.before)
-        if before is None or not _belongs_to(call, before, reading):
+        if before is None or not _belongs_to(call, before, quirks):
             kept.append(call)
             continue
         merged_into[call] = before
@@ -181,11 +183,11 @@ def _merged(calls: Sequence[StreamedCall], reading: _Reading) -> list[StreamedCa
     return kept
 
 
-def _belongs_to(call: StreamedCall, before: StreamedCall, reading: _Reading) -> bool:
+def _belongs_to(call: StreamedCall, before: StreamedCall, quirks: _Quirks) -> bool:
     same_index, blank = call.index == before.index, not call.text.strip()
     if not call.name:
-        # Other arguments at an index of their own must not spoil a call that is whole.
+        # Unrelated arguments at another index must not be appended to a complete call.
         return same_index or blank or call.id == before.id != "" or not before.arguments.ended
     # A closing fragment may repeat the name and add nothing.
-    same_id = call.id == before.id or reading.ids_change
+    same_id = call.id == before.id or quirks.ids_change
     return blank and same_index and same_id and call.name == before.name

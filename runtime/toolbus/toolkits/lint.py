@@ -1,4 +1,4 @@
-"""What makes a tool hard for a model to choose, to call, or to be trusted with."""
+"""Finds what makes a tool hard for a model to choose or to call, or unsafe to give to one."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,7 +46,7 @@ class Finding(NamedTuple):
 
 
 Fault = tuple[str, str] | None
-"""The problem and its fix."""
+"""A rule's result: the problem and its fix, or None if the tool passes."""
 
 
 def _when_to_call(tool: Subject) -> Fault:
@@ -135,13 +135,13 @@ def lint(tools: Sequence[Subject], agents: Sequence[AgentSpec]) -> list[Finding]
         Finding(tool.definition.name, rule, *fault)
         for tool in own
         for rule, check in _RULES.items()
-        if (fault := check(_as_agents_have_it(tool, agents)))
+        if (fault := check(_with_agent_approvals(tool, agents)))
     ]
     definitions = [tool.definition for tool in own]
     return [*findings, *_duplicates(definitions), *_crowded(definitions, agents)]
 
 
-def _as_agents_have_it(tool: Subject, agents: Sequence[AgentSpec]) -> Subject:
+def _with_agent_approvals(tool: Subject, agents: Sequence[AgentSpec]) -> Subject:
     name = tool.definition.name
     gates = [
         matches(name, (r.tools for r in each.approval)) for each in agents if allows(each, name)

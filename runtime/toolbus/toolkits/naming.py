@@ -1,4 +1,4 @@
-"""The names of tools that come from outside."""
+"""Names the tools of MCP servers and OpenAPI documents."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""`${VAR}` and `${VAR:-default}` in a setting."""
+"""Expands `${VAR}` and `${VAR:-default}` in a setting."""
 
 import os
 import re
@@ -11,9 +11,9 @@ _SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth(?!or(?!iz))|p
 
 
 def expand(text: str, *, secret: bool = False) -> str:
-    """A value is read as a secret if the setting is one, or if its name says so.
+    """Fill in the variables, as secrets if `secret` is set or a variable's name suggests one.
 
-    Treating all of them so would mask every mention of ${HOME} in results.
+    Secrets are masked in results, so reading all as secrets would mask every mention of ${HOME}.
     """
 
     def value(match: re.Match[str]) -> str:

@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.05
 
 # The program replaces the shell and keeps its pid. A subshell stays behind and kills their
 # process group when our end of the pipe closes, which happens even if this process is killed.
-_TETHER = 'exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-'
+_KILL_WITH_PARENT = 'exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-'
 
 
 class Child:
@@ -26,7 +26,7 @@ class Child:
         with log.open("ab") as output:
             self._log_start = output.tell()
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHER, "sh", *command],
+                ["/bin/sh", "-c", _KILL_WITH_PARENT, "sh", *command],
                 cwd=log.parent,
                 # In an ASCII locale, Java cannot open a path with other letters in it.
                 env=os.environ | {"LC_ALL": "C.UTF-8"},
@@ -57,7 +57,7 @@ class Child:
             self._process.stdin.close()
 
     def failure(self) -> str:
-        """How it ended, in its own words if it left any, and where to read on."""
+        """Say how the program ended, with the cause from its output and the path of its log."""
         status = self.status or 0
         if status < 0:
             return f"it was ended by signal {-status}. Its log is {self.log}."
@@ -69,20 +69,20 @@ class Child:
 
 
 def cause_in(output: str) -> str:
-    """The line of a Java program's output that is most likely to say why it failed."""
+    """Return the line of a Java program's output that is most likely to say why it failed."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    telling = [
+    candidates = [
         *(line for line in reversed(lines) if line.startswith("Caused by: ")),
         *(line for line in reversed(lines) if "Exception: " in line),
         *(line for line in lines if "error" in line.lower()),
         *reversed(lines),
         "no output",
     ]
-    return shorten(printable(telling[0]), 600)
+    return shorten(printable(candidates[0]), 600)
 
 
 class Children:
-    """Starts programs and waits on them, until `close`, from any thread, puts an end to both."""
+    """Starts programs and waits for them. `close`, from any thread, stops both."""
 
     def __init__(self) -> None:
         self._children: list[Child] = []

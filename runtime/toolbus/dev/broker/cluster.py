@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from toolbus.dev.broker.children import Child, Children
-from toolbus.dev.broker.directory import cluster_id, occupy
+from toolbus.dev.broker.directory import cluster_id, lock_directory
 from toolbus.dev.broker.jars import KAFKA_VERSION, ensure_jars, find_java
 from toolbus.dev.broker.nodes import (
     HOST,
@@ -46,12 +46,12 @@ class LocalKafka:
     ) -> None:
         self._overrides, self._format_options = overrides, format_options
         self._directory = directory.absolute()
-        self._nodes = _lay_out(self._directory, port, nodes)
+        self._nodes = _plan_nodes(self._directory, port, nodes)
         self._report = report
         self._starting = threading.Lock()
         self._children = Children()
         self._servers: dict[int, Child] = {}
-        self._occupancy: IO[bytes] | None = None
+        self._directory_lock: IO[bytes] | None = None
 
     def __enter__(self) -> Self:
         self.start()
@@ -66,7 +66,7 @@ class LocalKafka:
 
     @property
     def pids(self) -> list[int]:
-        """Of the nodes that are running, in node order."""
+        """The process ids of the running nodes, in node order."""
         return [self._servers[node.id].pid for node in self._nodes if self._is_running(node)]
 
     def start(self) -> None:
@@ -110,7 +110,7 @@ class LocalKafka:
     def _start(self) -> None:
         if self._children.closed:
             self._children, self._servers = Children(), {}
-        self._occupancy = self._occupancy or occupy(self._directory)
+        self._directory_lock = self._directory_lock or lock_directory(self._directory)
         if down := [node for node in self._nodes if not self._is_running(node)]:
             self._launch(down)
         if not self._children.wait_until(self._ready, _START_SECONDS):
@@ -163,12 +163,12 @@ class LocalKafka:
         try:
             self._children.close(grace)
         finally:
-            occupancy, self._occupancy = self._occupancy, None
-            if occupancy:
-                occupancy.close()
+            lock, self._directory_lock = self._directory_lock, None
+            if lock:
+                lock.close()
 
 
-def _lay_out(directory: Path, port: int | None, nodes: int) -> list[Node]:
+def _plan_nodes(directory: Path, port: int | None, nodes: int) -> list[Node]:
     if nodes not in (1, 3):
         raise ConfigError(
             f"A local cluster has 1 node or 3, not {nodes}. Choose 3 to survive the loss of one."

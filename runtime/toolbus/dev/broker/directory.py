@@ -1,4 +1,4 @@
-"""A cluster's directory: who is using it, and which cluster it holds."""
+"""Locks a cluster's directory, and records which cluster it holds."""
 
 import base64
 import fcntl
@@ -26,7 +26,7 @@ class _Identity(Value):
     nodes: int
 
 
-def occupy(directory: Path) -> IO[bytes]:
+def lock_directory(directory: Path) -> IO[bytes]:
     """Keep other brokers out of the directory until the returned file is closed."""
     directory.mkdir(parents=True, exist_ok=True)
     lock = (directory / "cluster.lock").open("ab")
@@ -39,7 +39,7 @@ def occupy(directory: Path) -> IO[bytes]:
 
 
 def cluster_id(directory: Path, nodes: int) -> str:
-    """The id of the directory's cluster, which is drawn on first use."""
+    """Return the id of the directory's cluster, which is generated on first use."""
     file = directory / "cluster.json"
     if not file.exists():
         drawn = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")

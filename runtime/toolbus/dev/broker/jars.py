@@ -1,4 +1,4 @@
-"""Kafka's jars, fetched once into the user's cache."""
+"""Finds Java and Maven, and fetches Kafka's jars once into the user's cache."""
 
 import os
 import re
@@ -18,6 +18,31 @@ _INSTALL_JAVA = (
     f"Install Java {_OLDEST_JAVA} or newer (`apt install default-jre-headless`, "
     "`brew install openjdk`), and put it on PATH or set JAVA_HOME."
 )
+
+KAFKA_VERSION = "4.2.1"
+_FETCH_SECONDS = 600
+_NEXT_STEP = "Check the network, and any proxy or mirror in Maven's settings.xml; then try again."
+# Kafka brings no SLF4J binding, and without one it fails in silence.
+_POM = f"""\
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>toolbus</groupId>
+  <artifactId>broker</artifactId>
+  <version>{KAFKA_VERSION}</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>{KAFKA_VERSION}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
+"""
 
 
 def find_java() -> str:
@@ -52,36 +77,8 @@ def _version_of(java: str) -> int | None:
     return int(match[1]) if match else None
 
 
-KAFKA_VERSION = "4.2.1"
-
-_FETCH_SECONDS = 600
-_NEXT_STEP = "Check the network, and any proxy or mirror in Maven's settings.xml; then try again."
-
-# Kafka brings no SLF4J binding, and without one it fails in silence.
-_POM = f"""\
-<project>
-  <modelVersion>4.0.0</modelVersion>
-  <groupId>toolbus</groupId>
-  <artifactId>broker</artifactId>
-  <version>{KAFKA_VERSION}</version>
-  <dependencies>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka_2.13</artifactId>
-      <version>{KAFKA_VERSION}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.slf4j</groupId>
-      <artifactId>slf4j-simple</artifactId>
-      <version>1.7.36</version>
-    </dependency>
-  </dependencies>
-</project>
-"""
-
-
 def cached_jars() -> Path:
-    """Where the jars belong. The folder exists only once it is complete."""
+    """Return the folder for the jars, which exists only once the download is complete."""
     return platformdirs.user_cache_path("toolbus") / f"kafka-{KAFKA_VERSION}" / "jars"
 
 

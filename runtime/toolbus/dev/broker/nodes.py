@@ -15,52 +15,16 @@ HOST = "127.0.0.1"
 
 # Below the ephemeral ports of Linux and macOS, so that no outgoing connection takes the port of
 # a node that is down.
-_QUIET_PORTS = range(10240, 32768)
+_NON_EPHEMERAL_PORTS = range(10240, 32768)
 
 # Metadata v4, correlation id 0, no client id, no topics, no auto-creation.
 _METADATA_REQUEST = struct.pack(">hhihi?", 3, 4, 0, -1, 0, False)
 # Size, correlation id and throttle time come before the number of brokers.
 _METADATA_REPLY = struct.Struct(">12xi")
 
-
-def why_unusable(port: int) -> str | None:
-    with socket.socket() as probe:
-        # As Kafka does: connections that linger after a stop are no obstacle.
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((HOST, port))
-        except OSError as error:
-            return error.strerror or str(error)
-    return None
-
-
-def free_ports(count: int, avoid: Collection[int] = ()) -> list[int]:
-    # The shared generator may be seeded alike in processes that pick at the same time.
-    candidates = random.Random().sample(_QUIET_PORTS, 1000)
-    free = (port for port in candidates if port not in avoid and not why_unusable(port))
-    ports = list(islice(free, count))
-    if len(ports) < count:
-        raise ToolbusError(f"No port is free on {HOST}. Check that the loopback interface is up.")
-    return ports
-
-
-def brokers_known_to(port: int) -> int:
-    """How many brokers are in one node's metadata; 0 while it does not answer."""
-    try:
-        with (
-            socket.create_connection((HOST, port), timeout=1) as link,
-            link.makefile("rb") as reply,
-        ):
-            link.sendall(struct.pack(">i", len(_METADATA_REQUEST)) + _METADATA_REQUEST)
-            return int(_METADATA_REPLY.unpack(reply.read(_METADATA_REPLY.size))[0])
-    except (OSError, struct.error):
-        return 0
-
-
 # Relative to the node's folder, so that no path has to be escaped in a properties file.
 _DATA = "data"
 _SETTINGS = "server.properties"
-
 _JVM_OPTIONS = (
     "-Xms256m",
     "-Xmx1g",
@@ -72,6 +36,40 @@ _JVM_OPTIONS = (
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd HH:mm:ss.SSS",
 )
+
+
+def why_unusable(port: int) -> str | None:
+    with socket.socket() as probe:
+        # Kafka sets this too, so connections that linger after a stop do not block the port.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((HOST, port))
+        except OSError as error:
+            return error.strerror or str(error)
+    return None
+
+
+def free_ports(count: int, avoid: Collection[int] = ()) -> list[int]:
+    # The shared generator may be seeded alike in processes that pick at the same time.
+    candidates = random.Random().sample(_NON_EPHEMERAL_PORTS, 1000)
+    free = (port for port in candidates if port not in avoid and not why_unusable(port))
+    ports = list(islice(free, count))
+    if len(ports) < count:
+        raise ToolbusError(f"No port is free on {HOST}. Check that the loopback interface is up.")
+    return ports
+
+
+def brokers_known_to(port: int) -> int:
+    """Return how many brokers one node's metadata lists, or 0 while it does not answer."""
+    try:
+        with (
+            socket.create_connection((HOST, port), timeout=1) as link,
+            link.makefile("rb") as reply,
+        ):
+            link.sendall(struct.pack(">i", len(_METADATA_REQUEST)) + _METADATA_REQUEST)
+            return int(_METADATA_REPLY.unpack(reply.read(_METADATA_REPLY.size))[0])
+    except (OSError, struct.error):
+        return 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +131,7 @@ def settings(node: Node, cluster: Sequence[Node], overrides: Mapping[str, str]) 
 
 def format_command(java: str, jars: Path, cluster_id: str) -> list[str]:
     arguments = ["format", f"--cluster-id={cluster_id}", f"--config={_SETTINGS}"]
-    # It exits before the optimising compiler could pay off.
+    # The formatter exits before the optimising compiler could pay off.
     return [*_jvm(java, jars), "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", *arguments]
 
 

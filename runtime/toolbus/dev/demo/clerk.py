@@ -17,7 +17,7 @@ class Item:
     sku: str
 
 
-class _Known:
+class _Results:
     def __init__(self, seen: Seen) -> None:
         self._results = seen.all_results
 
@@ -49,7 +49,7 @@ def _lookups(items: list[Item]) -> list[ModelCall]:
     return [lookup(item) for item in items for lookup in (_stock, _price)]
 
 
-def _corrected(item: Item, known: _Known) -> Item:
+def _corrected(item: Item, known: _Results) -> Item:
     matches = json.loads(known.value(_search(item)) or "[]")
     return replace(item, sku=matches[0]["sku"]) if matches else item
 
@@ -60,7 +60,7 @@ def clerk(seen: Seen) -> str | list[ModelCall]:
     customer = re.search(r"for ([^:]+):", seen.input)
     if not asked or not customer:
         return f"I am only a few rules, and understand requests like this one: {EXAMPLE}"
-    known = _Known(seen)
+    known = _Results(seen)
     unrecognised = [item for item in asked if known.value(_stock(item)) is None]
     items = [_corrected(item, known) for item in asked]
     return (
@@ -72,7 +72,7 @@ def clerk(seen: Seen) -> str | list[ModelCall]:
 
 
 def _quote(
-    customer: str, asked: list[Item], items: list[Item], known: _Known, sending: bool
+    customer: str, asked: list[Item], items: list[Item], known: _Results, sending: bool
 ) -> str | list[ModelCall]:
     lines, notes = [], []
     for given, item in zip(asked, items, strict=True):

@@ -1,4 +1,4 @@
-"""The exchange with the Messages API. Plain JSON keeps the fields that the SDK does not know."""
+"""The adapter for Anthropic's Messages API. Plain JSON keeps fields that the SDK does not know."""
 
 import time
 from typing import cast
@@ -8,7 +8,7 @@ from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncS
 from toolbus.providers.account import Account
 from toolbus.providers.anthropic_messages.request import build_request
 from toolbus.providers.anthropic_messages.response import read_error, read_response
-from toolbus.providers.anthropic_messages.stream import Assembly
+from toolbus.providers.anthropic_messages.stream import MessageAssembler
 from toolbus.providers.base import Completion, Prompt
 from toolbus.providers.failures import connection_lost, explained, retry_after
 from toolbus.wire.base import JsonObject
@@ -44,7 +44,7 @@ class Adapter:
         return cast(JsonObject, answer)
 
     async def _stream(self, body: JsonObject, prompt: Prompt) -> JsonObject:
-        assembly = Assembly(prompt.on_text)
+        assembler = MessageAssembler(prompt.on_text)
         async with await self._client.post(
             _PATH,
             body=body,
@@ -54,5 +54,5 @@ class Adapter:
             stream_cls=AsyncStream[object],
         ) as events:
             async for event in events:
-                assembly.add(cast(JsonObject, event))
-        return assembly.finish()
+                assembler.add(cast(JsonObject, event))
+        return assembler.finish()

@@ -1,4 +1,4 @@
-"""A transcript as the `messages` of a request."""
+"""Builds the body of a Messages request from a prompt and its transcript."""
 
 import re
 from collections.abc import Sequence
@@ -23,6 +23,9 @@ from toolbus.wire.transcript import Attachment, Bundle, CallOutput, Entry, Reply
 
 # The API requires a limit. This one leaves room to think, and fits an unstreamed request's time.
 DEFAULT_MAX_TOKENS = 16_384
+
+_VALID_ID = re.compile(r"[A-Za-z0-9_-]+")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
 def build_request(prompt: Prompt) -> JsonObject:
@@ -54,8 +57,8 @@ def build_request(prompt: Prompt) -> JsonObject:
     if system:
         body["system"] = system
     body = with_options(body | {"messages": build_messages(prompt)}, prompt.model.options)
-    # The mark at the top follows one conversation. This one lets all of them share the prefix,
-    # and is a copy because a short lifetime may not come before a long one.
+    # The top-level `cache_control` caches one conversation. This second mark lets conversations
+    # share the prefix. It copies the first, as a short lifetime may not come before a long one.
     shared = [part for part in (*tools, *system) if not part.get("defer_loading")]
     if shared and "cache_control" in body:
         shared[-1].setdefault("cache_control", body["cache_control"])
@@ -70,7 +73,8 @@ def _tool(tool: ToolDefinition, strict_schema: JsonObject | None) -> JsonObject:
 
 
 def _choice(prompt: Prompt) -> JsonObject:
-    """A subset has no form here, and leaving tools out would void the cache and the thinking."""
+    """Return `tool_choice`, which cannot express a subset of the tools."""
+    # Leaving the other tools out instead would invalidate the cache and the thinking blocks.
     choice: JsonObject
     match prompt.tool_choice.mode, prompt.tool_choice.among:
         case ("none", _) | (_, ()):
@@ -84,19 +88,15 @@ def _choice(prompt: Prompt) -> JsonObject:
     return choice if prompt.parallel_calls else choice | {"disable_parallel_tool_use": True}
 
 
-_VALID_ID = re.compile(r"[A-Za-z0-9_-]+")
-_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-
-
 def build_messages(prompt: Prompt) -> list[JsonObject]:
     entries = list(sendable(prompt, _VALID_ID))
     contents = [_blocks(entry, loading=loads_tools(prompt)) for entry in entries]
-    abandoned = _abandoned(entries, contents)
+    abandoned = _abandoned_server_calls(entries, contents)
     messages: list[JsonObject] = []
     for entry, blocks in zip(entries, contents, strict=True):
         role = "user"
         if isinstance(entry, Reply):
-            role, blocks = "assistant", _accepted(blocks, abandoned)
+            role, blocks = "assistant", _sendable_blocks(blocks, abandoned)
         if messages and messages[-1]["role"] == role:
             messages[-1]["content"] += blocks
         elif blocks:
@@ -115,7 +115,7 @@ def _blocks(entry: Entry, *, loading: bool) -> list[JsonObject]:
         case Bundle():
             return [_result(result, loading=loading) for result in entry.results]
         case Reply():
-            return replayed(entry, "tool_use", "id") if entry.raw else _rebuilt(entry)
+            return replayed(entry, "tool_use", "id") if entry.raw else _blocks_without_raw(entry)
 
 
 def _attachment(attachment: Attachment) -> JsonObject:
@@ -144,15 +144,17 @@ def _result(result: CallOutput, *, loading: bool) -> JsonObject:
     return block
 
 
-def _rebuilt(reply: Reply) -> list[JsonObject]:
+def _blocks_without_raw(reply: Reply) -> list[JsonObject]:
     return [text_block(reply.text if reply.text.strip() else "")] + [
         {"type": "tool_use", "id": call.provider_id, "name": call.name, "input": call.arguments}
         for call in reply.calls
     ]
 
 
-def _abandoned(entries: Sequence[Entry], contents: Sequence[list[JsonObject]]) -> set[str]:
-    """Ids of the server's calls that will get no result, because another party spoke first."""
+def _abandoned_server_calls(
+    entries: Sequence[Entry], contents: Sequence[list[JsonObject]]
+) -> set[str]:
+    """Return the server's calls that get no result, as a user or another provider spoke first."""
     waiting: set[str] = set()
     abandoned: set[str] = set()
     for entry, blocks in zip(entries, contents, strict=True):
@@ -164,8 +166,8 @@ def _abandoned(entries: Sequence[Entry], contents: Sequence[list[JsonObject]]) -
     return abandoned
 
 
-def _accepted(blocks: list[JsonObject], abandoned: set[str]) -> list[JsonObject]:
-    """The API gives, but will not take back, empty text, or a reply with no answer at its end."""
+def _sendable_blocks(blocks: list[JsonObject], abandoned: set[str]) -> list[JsonObject]:
+    """Drop what the API sends but refuses back: empty text, abandoned calls, trailing thinking."""
     kept = [
         block
         for block in blocks

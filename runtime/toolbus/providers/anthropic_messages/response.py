@@ -1,20 +1,34 @@
-"""What an error of the Messages API means."""
+"""Reads a finished message as a `Completion`, and an error of the Messages API as a `Failure`."""
 
 import re
 from collections.abc import Hashable
 
 from toolbus.providers.base import Completion
 from toolbus.providers.failures import Failure, Reason, describe, reason_of_status, unusable_stop
-from toolbus.providers.replies import call_identity, make_reply, read_call, without_restated
+from toolbus.providers.replies import call_identity, make_reply, read_call, without_repeats
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
 from toolbus.wire.transcript import Stop, Usage
+
+_BY_TYPE: dict[str, Reason] = {
+    "invalid_request_error": "bad_request",
+    "authentication_error": "auth",
+    "permission_error": "auth",
+    "billing_error": "quota",
+    "not_found_error": "model_not_found",
+    "request_too_large": "context_overflow",
+    "rate_limit_error": "rate_limited",
+    "overloaded_error": "overloaded",
+}
+# Only their wording tells these errors from any other invalid request.
+_OVERFLOW = re.compile(r"prompt is too long|exceeds? (the )?context (limit|window)")
+_NO_CREDIT = re.compile(r"credit balance is too low|reached your specified .*usage limits")
 
 
 def read_response(message: JsonObject, model: ModelSpec) -> Completion:
     stop = _stop(message["stop_reason"])
     blocks, calls = [], []
-    content = without_restated(message["content"], _identity)
+    content = without_repeats(message["content"], _identity)
     for block in content:
         if block["type"] == "tool_use":
             cut_off = stop in ("truncated", "refused") and block is content[-1]
@@ -67,24 +81,8 @@ def _usage(usage: JsonObject) -> Usage:
     )
 
 
-_BY_TYPE: dict[str, Reason] = {
-    "invalid_request_error": "bad_request",
-    "authentication_error": "auth",
-    "permission_error": "auth",
-    "billing_error": "quota",
-    "not_found_error": "model_not_found",
-    "request_too_large": "context_overflow",
-    "rate_limit_error": "rate_limited",
-    "overloaded_error": "overloaded",
-}
-
-# These come as any other invalid request, and only their wording sets them apart.
-_OVERFLOW = re.compile(r"prompt is too long|exceeds? (the )?context (limit|window)")
-_NO_CREDIT = re.compile(r"credit balance is too low|reached your specified .*usage limits")
-
-
 def read_error(status: int | None, body: object, retry_after: float | None) -> Failure:
-    """`status` is None for an error inside a stream."""
+    """Classify an error. `status` is None for an error inside a stream."""
     error = body.get("error") if isinstance(body, dict) else None
     if not isinstance(error, dict):
         return Failure(reason_of_status(status), describe(status, body), retry_after=retry_after)

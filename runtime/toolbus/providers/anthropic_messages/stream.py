@@ -1,4 +1,4 @@
-"""A stream's events, put together as the message that a plain request would have returned."""
+"""Joins a stream's events into the message that an unstreamed request would have returned."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -17,8 +17,8 @@ _APPENDED_FIELD = {
 }
 
 
-class Assembly:
-    """The SDK's own accumulator would turn cut-off arguments into a plausible object."""
+class MessageAssembler:
+    """Replaces the SDK's accumulator, which would turn cut-off arguments into a valid object."""
 
     def __init__(self, on_text: Callable[[str], None]) -> None:
         self._feed = TextFeed(on_text)
@@ -31,7 +31,7 @@ class Assembly:
     def add(self, event: JsonObject) -> None:
         match event["type"]:
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._update_usage(event["message"].get("usage"))
                 self._message = event["message"]
             case "content_block_start":
                 self._blocks.append(_Block(event["content_block"], event.get("index")))
@@ -44,11 +44,11 @@ class Assembly:
                 if block.is_text and event["delta"]["type"] == "text_delta":
                     self._feed.add(event["delta"]["text"])
             case "content_block_stop" if event.get("incomplete"):
-                # A plain reply leaves such a block out. Text stays, as it has been shown.
+                # An unstreamed reply leaves such a block out. Text stays, as it has been shown.
                 if not (block := self._by_index[event.get("index")]).is_text:
                     self._blocks.remove(block)
             case "message_delta":
-                self._count(event.get("usage"))
+                self._update_usage(event.get("usage"))
                 self._message = self._message | event["delta"]
             case "message_stop":
                 self._complete = True
@@ -61,17 +61,17 @@ class Assembly:
         return self._message | {"content": content, "usage": self._usage}
 
     def _content(self) -> Iterator[JsonObject]:
-        """A gateway to another API may start a block for each fragment of one call."""
+        """Yield the blocks, joining those of one call: a gateway may send one per fragment."""
         fragments = [each for block in self._blocks if block.is_call for each in block.fragments()]
         calls = {id(call.fragments[0].fields): call for call in assemble_calls(fragments)}
         for block in self._blocks:
             if not block.is_call:
                 yield block.finish()
             elif call := calls.get(id(block.start)):
-                # The arguments stay text, so that their reader can say what is wrong with them.
+                # The arguments stay text, so that `read_call` can say what is wrong with them.
                 yield block.start | {"id": call.id, "name": call.name, "input": call.text}
 
-    def _count(self, usage: JsonObject | None) -> None:
+    def _update_usage(self, usage: JsonObject | None) -> None:
         # Counts are running totals, and null means unchanged.
         self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
 

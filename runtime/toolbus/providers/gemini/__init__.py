@@ -1,4 +1,4 @@
-"""The exchange with the Gemini API."""
+"""The adapter for Gemini's generateContent API, over plain HTTP."""
 
 import json
 import time
@@ -10,19 +10,19 @@ from toolbus.providers.account import Account
 from toolbus.providers.base import Completion, Prompt
 from toolbus.providers.failures import connection_lost, explained, retry_after
 from toolbus.providers.gemini.request import build_request, endpoint
-from toolbus.providers.gemini.response import Assembly, read_error, read_response
+from toolbus.providers.gemini.response import AnswerAssembler, read_error, read_response
 from toolbus.providers.replies import TextFeed
 from toolbus.wire.base import JsonObject
 from toolbus.wire.topics import MAX_RECORD_BYTES
 
-# For one reply that Gemini asks to have continued.
+# The most requests to make for one reply, when Gemini asks to continue it.
 MAX_REQUESTS = 8
 
 
 class Adapter:
     def __init__(self, account: Account) -> None:
         self._account = account
-        # As the other vendors' SDKs have them.
+        # The timeouts and limits match those of the other vendors' SDKs.
         self._client = httpx2.AsyncClient(
             headers={"x-goog-api-key": account.key},
             timeout=httpx2.Timeout(600, connect=5),
@@ -31,7 +31,7 @@ class Adapter:
 
     async def complete(self, prompt: Prompt) -> Completion:
         body = build_request(prompt, self._account.url)
-        answer, feed = Assembly(), TextFeed(prompt.on_text)
+        answer, feed = AnswerAssembler(), TextFeed(prompt.on_text)
         with explained(prompt, self._account):
             for _ in range(MAX_REQUESTS):
                 try:
@@ -50,7 +50,7 @@ class Adapter:
         await self._client.aclose()
 
     async def _post(
-        self, prompt: Prompt, body: JsonObject, answer: Assembly, feed: TextFeed
+        self, prompt: Prompt, body: JsonObject, answer: AnswerAssembler, feed: TextFeed
     ) -> None:
         url = endpoint(self._account.url, prompt.model_name, stream=prompt.stream)
         answer.start_request()

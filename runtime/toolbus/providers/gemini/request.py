@@ -1,4 +1,4 @@
-"""A schema, lowered further for Gemini. The result may allow more than the original."""
+"""Builds the URL, body and schemas of a Gemini request. Caching is implicit, and has no switch."""
 
 import json
 import re
@@ -15,11 +15,14 @@ from toolbus.wire.tools import ToolDefinition
 from toolbus.wire.transcript import Attachment, Bundle, Reply, UserMessage
 
 _VERSIONED = re.compile(r"/v\d+((alpha|beta)\d*)?(/|$)")
-_EARLY = re.compile(r"gemini-[12]\.")
+_BEFORE_GEMINI_3 = re.compile(r"gemini-[12]\.")
+
+_VALID_ID = re.compile(r"\S+")
+_PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 
 
 def endpoint(base_url: str, model: str, *, stream: bool) -> str:
-    """A base URL that names a version, as those of Vertex AI do, is taken as it is."""
+    """Return the request's URL. A base URL that names a version, as Vertex AI's do, keeps it."""
     base = base_url.rstrip("/")
     if not _VERSIONED.search(urlsplit(base).path):
         # v1 lacks preview models and the -latest aliases.
@@ -32,9 +35,9 @@ def is_vertex(base_url: str) -> bool:
     return "/publishers/" in urlsplit(base_url).path
 
 
-def is_early(model: str) -> bool:
-    """Before Gemini 3, functions mix with neither media in results nor a JSON answer."""
-    return bool(_EARLY.search(model))
+def is_before_gemini_3(model: str) -> bool:
+    """Whether the model is too old to mix functions with media in results or a JSON answer."""
+    return bool(_BEFORE_GEMINI_3.search(model))
 
 
 def build_request(prompt: Prompt, url: str) -> JsonObject:
@@ -44,7 +47,7 @@ def build_request(prompt: Prompt, url: str) -> JsonObject:
     if prompt.max_output_tokens:
         generation["maxOutputTokens"] = prompt.max_output_tokens
     if prompt.output_schema is not None:
-        if "tools" in body and is_early(prompt.model_name):
+        if "tools" in body and is_before_gemini_3(prompt.model_name):
             instructions = with_output_schema(instructions, prompt.output_schema)
         elif prompt.tool_choice.mode != "required":
             # A forced call is refused beside a JSON answer, and leaves no answer to shape.
@@ -64,16 +67,16 @@ def _tool_fields(prompt: Prompt, url: str) -> JsonObject:
     tools = [{"functionDeclarations": ours}, *theirs] if ours else [*theirs]
     config: JsonObject = {}
     if ours or replaced:
-        if calling := _calling(prompt):
+        if calling := _calling_config(prompt):
             config["functionCallingConfig"] = calling
         mixed = any(tool.keys() - {"functionDeclarations"} for tool in theirs)
         # The Gemini API mixes its tools with functions only when asked. Vertex refuses the field.
-        if mixed and not is_early(prompt.model_name) and not is_vertex(url):
+        if mixed and not is_before_gemini_3(prompt.model_name) and not is_vertex(url):
             config["includeServerSideToolInvocations"] = True
     return ({"tools": tools} if tools else {}) | ({"toolConfig": config} if config else {})
 
 
-def _calling(prompt: Prompt) -> JsonObject:
+def _calling_config(prompt: Prompt) -> JsonObject:
     mode, among = prompt.tool_choice.mode, prompt.tool_choice.among
     if mode == "none" or among == ():
         return {"mode": "NONE"}
@@ -92,10 +95,6 @@ def _declaration(tool: ToolDefinition) -> JsonObject:
     }
 
 
-_VALID_ID = re.compile(r"\S+")
-_PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
-
-
 def build_contents(prompt: Prompt) -> list[JsonObject]:
     turns: list[tuple[str, list[JsonObject]]] = []
     calls: list[JsonObject] = []
@@ -108,13 +107,15 @@ def build_contents(prompt: Prompt) -> list[JsonObject]:
                 calls = [part["functionCall"] for part in parts if "functionCall" in part]
                 turns.append(("model", parts))
             case Bundle():
-                results, attached = _results(entry, calls, early=is_early(prompt.model_name))
+                results, attached = _results(
+                    entry, calls, early=is_before_gemini_3(prompt.model_name)
+                )
                 turns += [("user", results), ("user", attached)]
     return [{"role": role, "parts": parts} for role, parts in turns if parts]
 
 
 def _model_parts(reply: Reply, model: str) -> list[JsonObject]:
-    parts: list[JsonObject] = json.loads(reply.raw) if reply.raw else _rebuilt(reply)
+    parts: list[JsonObject] = json.loads(reply.raw) if reply.raw else _parts_without_raw(reply)
     if all("text" in part for part in parts) and not reply.text.strip():
         return []
     calling = [part for part in parts if "functionCall" in part]
@@ -124,12 +125,12 @@ def _model_parts(reply: Reply, model: str) -> list[JsonObject]:
         if "id" in part["functionCall"]:
             part["functionCall"]["id"] = call.provider_id
     if calling and (not reply.raw or reply.model != model):
-        # The first call of a turn must be signed, and only this model's own is sure to be.
+        # The first call of a turn must be signed, and only this model's calls are sure to be.
         calling[0].setdefault("thoughtSignature", _PLACEHOLDER_SIGNATURE)
     return parts
 
 
-def _rebuilt(reply: Reply) -> list[JsonObject]:
+def _parts_without_raw(reply: Reply) -> list[JsonObject]:
     said: list[JsonObject] = [{"text": reply.text}] if reply.text.strip() else []
     return said + [
         {"functionCall": {"id": call.provider_id, "name": call.name, "args": call.arguments}}
@@ -140,7 +141,7 @@ def _rebuilt(reply: Reply) -> list[JsonObject]:
 def _results(
     bundle: Bundle, calls: list[JsonObject], *, early: bool
 ) -> tuple[list[JsonObject], list[JsonObject]]:
-    """The responses, and the attachments that cannot go inside them."""
+    """Return the function responses, and the attachments that cannot go inside them."""
     responses, attached = [], []
     for number, (call, result) in enumerate(zip(calls, bundle.results, strict=True), 1):
         media = [_media(attachment) for attachment in result.attachments]
@@ -166,12 +167,13 @@ def _media(attachment: Attachment) -> JsonObject:
 
 
 def gemini_schema(schema: JsonObject) -> JsonObject:
+    """Lower a schema further for Gemini. The result may allow more than the original."""
     nodes: list[JsonObject] = []
 
     def adapt(node: JsonObject) -> JsonObject:
         node.pop("$schema", None)
         if "$ref" in node and not all(word.startswith("$") for word in node):
-            # Nothing may stand beside a reference, and its description is worth keeping.
+            # Gemini allows no keyword beside `$ref`. Wrapping it keeps the description.
             node["anyOf"] = [{"$ref": node.pop("$ref")}]
         nodes.append(node)
         return node

@@ -1,4 +1,4 @@
-"""What an error of the Gemini API means."""
+"""Joins Gemini's chunks into a `Completion`, and reads its errors as a `Failure`."""
 
 import re
 from collections.abc import Hashable
@@ -12,14 +12,28 @@ from toolbus.providers.failures import (
     reason_of_status,
     unusable_stop,
 )
-from toolbus.providers.replies import call_identity, make_reply, read_call, without_restated
+from toolbus.providers.replies import call_identity, make_reply, read_call, without_repeats
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
 from toolbus.wire.transcript import Stop, Usage
 
+_REFUSED = {
+    "BLOCKLIST",
+    "ESCALATION",
+    "LANGUAGE",
+    "MODEL_ARMOR",
+    "PROHIBITED_CONTENT",
+    "PUP_LIMITED_DISABLED",
+    "RECITATION",
+    "SAFETY",
+    "SPII",
+}
+_MALFORMED = {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL"}
+_OVERFLOW = re.compile(r"token count.*exceeds|input token count is|payload size exceeds", re.I)
 
-class Assembly:
-    """Spans every request that an answer takes, when Gemini asks for it to be continued."""
+
+class AnswerAssembler:
+    """Joins one answer's chunks, across continued requests. An unstreamed response is one chunk."""
 
     def __init__(self) -> None:
         self.parts: list[JsonObject] = []
@@ -32,7 +46,7 @@ class Assembly:
         self.ending = {}
 
     def add(self, chunk: JsonObject) -> str:
-        """Returns the text that the chunk adds to the answer."""
+        """Add a chunk, and return the text that it adds to the answer."""
         if chunk.get("error"):
             raise read_error(None, chunk)
         # Counts are running totals.
@@ -51,7 +65,7 @@ class Assembly:
         return self.ending.get("continuationToken") if wanted else None
 
     def _add_part(self, part: JsonObject) -> None:
-        """Signed text is never joined to other text: it must go back exactly as it came."""
+        """Append or merge a part. Signed text is never merged: it must go back unchanged."""
         if _is_bare_text(part):
             if not part.get("text"):
                 return
@@ -59,7 +73,7 @@ class Assembly:
             if last and _is_bare_text(last) and last.get("thought") == part.get("thought"):
                 last["text"] += part["text"]
                 return
-        if self.parts and (whole := _completed(self.parts[-1], part)):
+        if self.parts and (whole := _completed_call(self.parts[-1], part)):
             self.parts[-1] = whole
         else:
             self.parts.append(dict(part))
@@ -69,8 +83,8 @@ def text_of(parts: list[JsonObject]) -> str:
     return "".join(part.get("text") or "" for part in parts if not part.get("thought"))
 
 
-def _completed(last: JsonObject, part: JsonObject) -> JsonObject | None:
-    """The call in `last`, if `part` has no name and only closes it or brings its arguments."""
+def _completed_call(last: JsonObject, part: JsonObject) -> JsonObject | None:
+    """Return the merged call if `part` has no name and only closes `last` or adds its arguments."""
     call, rest = last.get("functionCall"), part.get("functionCall")
     if not call or rest is None or rest.get("name"):
         return None
@@ -85,24 +99,10 @@ def _is_bare_text(part: JsonObject) -> bool:
     return part.keys() <= {"text", "thought"}
 
 
-_REFUSED = {
-    "BLOCKLIST",
-    "ESCALATION",
-    "LANGUAGE",
-    "MODEL_ARMOR",
-    "PROHIBITED_CONTENT",
-    "PUP_LIMITED_DISABLED",
-    "RECITATION",
-    "SAFETY",
-    "SPII",
-}
-_MALFORMED = {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL"}
-
-
-def read_response(answer: Assembly, model: ModelSpec) -> Completion:
+def read_response(answer: AnswerAssembler, model: ModelSpec) -> Completion:
     stop = _stop(answer.ending)
     parts, calls = [], []
-    stated = without_restated(answer.parts, _identity)
+    stated = without_repeats(answer.parts, _identity)
     for part in stated:
         if (given := part.get("functionCall")) is not None:
             cut_off = stop != "done" and part is stated[-1]
@@ -126,7 +126,7 @@ def _stop(ending: JsonObject) -> Stop:
         return "refused"
     if reason == "STOP":
         return "done"
-    # An answer still to be continued here has no token, or has used up its requests.
+    # CONTINUATION gets here only if it came without a token, or `MAX_REQUESTS` was reached.
     if reason in ("MAX_TOKENS", "CONTINUATION"):
         return "truncated"
     if reason in _MALFORMED:
@@ -148,11 +148,8 @@ def _usage(usages: list[JsonObject]) -> Usage:
     )
 
 
-_OVERFLOW = re.compile(r"token count.*exceeds|input token count is|payload size exceeds", re.I)
-
-
 def read_error(status: int | None, body: object, retry_after: float | None = None) -> Failure:
-    """`status` is None for an error inside a stream."""
+    """Classify an error. `status` is None for an error inside a stream."""
     body = body[0] if isinstance(body, list) and body else body
     error = body.get("error", body) if isinstance(body, dict) else body
     if not isinstance(error, dict):
@@ -171,7 +168,7 @@ def _reason(status: int | None, said: str, details: list[JsonObject]) -> Reason:
     reason = reason_of_status(status)
     causes = [str(detail.get("reason")) for detail in details]
     quotas = [str(v.get("quotaId")) for detail in details for v in detail.get("violations", ())]
-    # A wrong key is a 400 here.
+    # Gemini answers a wrong key with HTTP 400.
     if any(cause.startswith("API_KEY_") for cause in causes):
         return "auth"
     # A day's quota comes with a retry delay of seconds, which would not help.

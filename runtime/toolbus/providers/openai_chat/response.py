@@ -1,4 +1,4 @@
-"""What an error of OpenAI or a compatible server means. Few of those servers give codes."""
+"""Reads a chat completion as a `Completion`, and a server's error as a `Failure`."""
 
 import re
 from collections.abc import Hashable
@@ -11,11 +11,22 @@ from toolbus.providers.replies import (
     json_text,
     make_reply,
     read_call,
-    without_restated,
+    without_repeats,
 )
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
 from toolbus.wire.transcript import ModelCall, Stop, Usage
+
+# Few compatible servers give error codes, so errors are also recognised by their wording.
+_OVERFLOW = re.compile(
+    r"(max(imum)?|available|model's) (context|prompt|model) (length|size|window)"
+    r"|context.length.exceeded|exceeds? (the )?context|(prompt|input) (is )?too long"
+    r"|reduce the length of the messages|input token count.*exceeds|exceeded model token limit",
+    re.I,
+)
+_WRONG_KEY = re.compile(r"(incorrect|invalid|valid) api key|api key not valid", re.I)
+_WRONG_MODEL = re.compile(r"invalid model|not a valid model|model (does )?not exist", re.I)
+_TOOLS_WITH_REASONING = re.compile(r"tools with reasoning_effort", re.I)
 
 
 def read_response(response: JsonObject, model: ModelSpec) -> Completion:
@@ -25,7 +36,7 @@ def read_response(response: JsonObject, model: ModelSpec) -> Completion:
     choice = response["choices"][0]
     stop = _stop(choice.get("finish_reason"))
     message = choice["message"] | {"role": "assistant"}
-    given = without_restated(message.get("tool_calls") or (), _identity)
+    given = without_repeats(message.get("tool_calls") or (), _identity)
     if (legacy := message.pop("function_call", None)) and not given:
         given = [{"function": legacy}]
     read = [_call(call, cut_off=stop != "done" and call is given[-1]) for call in given]
@@ -37,7 +48,7 @@ def read_response(response: JsonObject, model: ModelSpec) -> Completion:
 
 
 def text_of(message: JsonObject) -> str:
-    """The answer in a message or a delta. Content in parts may hold thinking as well."""
+    """Return the text of a message or a delta, without any thinking among its parts."""
     content = message.get("content") or ""
     if isinstance(content, list):
         content = "".join(part["text"] for part in content if part.get("type") == "text")
@@ -52,7 +63,7 @@ def _identity(given: JsonObject) -> Hashable:
 
 
 def _call(given: JsonObject, *, cut_off: bool) -> tuple[JsonObject, ModelCall]:
-    """The call in a form that can be sent back, and as it is read."""
+    """Return the call twice: in a form that can be sent back, and as a `ModelCall`."""
     if custom := given.get("custom"):
         text = {"input": custom.get("input") or ""}
         call = read_call(given.get("id"), custom.get("name"), text, cut_off=cut_off)
@@ -100,19 +111,8 @@ def _usage(usage: JsonObject) -> Usage:
     )
 
 
-_OVERFLOW = re.compile(
-    r"(max(imum)?|available|model's) (context|prompt|model) (length|size|window)"
-    r"|context.length.exceeded|exceeds? (the )?context|(prompt|input) (is )?too long"
-    r"|reduce the length of the messages|input token count.*exceeds|exceeded model token limit",
-    re.I,
-)
-_WRONG_KEY = re.compile(r"(incorrect|invalid|valid) api key|api key not valid", re.I)
-_WRONG_MODEL = re.compile(r"invalid model|not a valid model|model (does )?not exist", re.I)
-_TOOLS_WITH_REASONING = re.compile(r"tools with reasoning_effort", re.I)
-
-
 def read_error(status: int | None, error: object, retry_after: float | None = None) -> Failure:
-    """`status` is None for an error that follows a 200."""
+    """Classify an error. `status` is None for an error that follows an HTTP 200."""
     if isinstance(error, list) and error and isinstance(error[0], dict):
         error = error[0].get("error", error[0])
     if not isinstance(error, dict):
@@ -124,7 +124,7 @@ def read_error(status: int | None, error: object, retry_after: float | None = No
     status = status or next((c for c in codes if isinstance(c, int) and 400 <= c < 600), None)
     failure = openai_errors.read_error(status, error | {"message": said}, retry_after)
     if error.get("code") in ("tool_use_failed", "json_validate_failed", "output_parse_failed"):
-        # Groq answers 400 when the fault is in what the model wrote, which another try may mend.
+        # Groq answers 400 when the fault is in what the model wrote, which a retry may fix.
         advice = "If it lasts, simplify the tools' schemas or use another model."
         return Failure("provider_error", failure.detail, advice=advice)
     return _by_wording(failure) if failure.reason in ("bad_request", "provider_error") else failure

@@ -1,4 +1,4 @@
-"""How a stream's fragments join, for fields that are known and fields that are not."""
+"""Joins a stream's chunks, unknown fields included, into the equivalent unstreamed response."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -10,8 +10,12 @@ from toolbus.providers.replies import TextFeed
 from toolbus.providers.streamed_calls import Fragment, StreamedCall, assemble_calls, read_fragment
 from toolbus.wire.base import JsonObject
 
+# Servers repeat these whole in each fragment.
+_LABELS = {"role", "id", "type", "format", "channel", "name"}
+_RUNNING_TEXT = {"text", "thinking", "reasoning.text", "reasoning.summary"}
 
-class Assembly:
+
+class ChunkAssembler:
     def __init__(self, on_text: Callable[[str], None]) -> None:
         self._feed = TextFeed(on_text)
         self._message: JsonObject = {}
@@ -36,7 +40,7 @@ class Assembly:
         if self._finish_reason is None:
             raise ended_early()
         self._feed.catch_up(text_of(self._message))
-        calls = [_whole(call) for call in assemble_calls(self._fragments)]
+        calls = [_joined_call(call) for call in assemble_calls(self._fragments)]
         message = self._message | ({"tool_calls": calls} if calls else {})
         choice = {"message": message, "finish_reason": self._finish_reason}
         return {"choices": [choice], "usage": self._usage}
@@ -50,7 +54,7 @@ def _fragment(given: JsonObject) -> Fragment:
     return read_fragment(given.get("index"), given.get("id"), name, arguments, fields)
 
 
-def _whole(call: StreamedCall) -> JsonObject:
+def _joined_call(call: StreamedCall) -> JsonObject:
     whole = reduce(joined, (fragment.fields for fragment in call.fragments))
     if call.id:
         whole = whole | {"id": call.id}
@@ -59,16 +63,13 @@ def _whole(call: StreamedCall) -> JsonObject:
     return whole | {"function": (whole.get("function") or {}) | {"arguments": call.text}}
 
 
-# Servers repeat these whole in each fragment.
-_LABELS = {"role", "id", "type", "format", "channel", "name"}
-_RUNNING_TEXT = {"text", "thinking", "reasoning.text", "reasoning.summary"}
-
-
 def joined(whole: JsonObject, fragment: JsonObject) -> JsonObject:
-    return whole | {name: _field(name, whole.get(name), new) for name, new in fragment.items()}
+    return whole | {
+        name: _joined_field(name, whole.get(name), new) for name, new in fragment.items()
+    }
 
 
-def _field(name: str, old: Any, new: Any) -> Any:
+def _joined_field(name: str, old: Any, new: Any) -> Any:
     if new is None or not old:
         return old if new is None else new
     if name in _LABELS or new == "" or (name.endswith("signature") and new == old):
@@ -100,7 +101,7 @@ def _extended(old: list[Any], new: list[Any]) -> list[Any]:
 
 
 def _continues(last: object, item: object) -> bool:
-    """A signature covers a whole block of reasoning, so the block must go back in one piece."""
+    """Whether `item` continues `last`. Signed reasoning must be sent back in one piece."""
     if not (isinstance(last, dict) and isinstance(item, dict)):
         return False
     return (

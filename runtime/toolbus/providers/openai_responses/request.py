@@ -1,4 +1,4 @@
-"""Tools and schemas as a Responses request holds them."""
+"""Builds the body of a Responses request: its settings, tools, schemas and `input`."""
 
 import hashlib
 import re
@@ -23,6 +23,8 @@ from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import ToolDefinition
 from toolbus.wire.transcript import Attachment, Bundle, CallOutput, Entry, Reply, UserMessage
+
+_VALID_ID = re.compile(r"\S{1,64}")
 
 
 def build_request(prompt: Prompt) -> JsonObject:
@@ -61,14 +63,11 @@ def _choice(choice: ToolChoice) -> str | JsonObject:
     return {"type": "allowed_tools", "mode": choice.mode, "tools": allowed}
 
 
-_VALID_ID = re.compile(r"\S{1,64}")
-
-
 def build_input(prompt: Prompt) -> list[JsonObject]:
     items: list[JsonObject] = []
     loaded: set[str] = set()
     for entry in sendable(prompt, _VALID_ID):
-        items += _items(_naming_found(entry) if loads_tools(prompt) else entry)
+        items += _items(_shorten_searches(entry) if loads_tools(prompt) else entry)
         if found := [tool for tool in found_tools(prompt, [entry]) if tool.name not in loaded]:
             loaded.update(tool.name for tool in found)
             tools = [function_tool(tool, strict=False) for tool in found]
@@ -76,8 +75,8 @@ def build_input(prompt: Prompt) -> list[JsonObject]:
     return items
 
 
-def _naming_found(entry: Entry) -> Entry:
-    """A search's result need not repeat the definitions that are loaded after it."""
+def _shorten_searches(entry: Entry) -> Entry:
+    """Reduce a search's result to the tools' names, since their definitions are loaded after it."""
     if not isinstance(entry, Bundle):
         return entry
 
@@ -97,9 +96,9 @@ def _items(entry: Entry) -> list[JsonObject]:
         case Bundle():
             return [_result(result) for result in entry.results]
         case Reply() if entry.raw:
-            return _accepted(replayed(entry, "function_call", "call_id"))
+            return _sendable_items(replayed(entry, "function_call", "call_id"))
         case Reply():
-            return _rebuilt(entry)
+            return _items_without_raw(entry)
 
 
 def _result(result: CallOutput) -> JsonObject:
@@ -123,7 +122,7 @@ def _attachment(attachment: Attachment) -> JsonObject:
     return {"type": "input_file", "filename": name, "file_data": data_url(attachment)}
 
 
-def _rebuilt(reply: Reply) -> list[JsonObject]:
+def _items_without_raw(reply: Reply) -> list[JsonObject]:
     said = [{"role": "assistant", "content": reply.text}] if reply.text.strip() else []
     return said + [
         {
@@ -136,15 +135,15 @@ def _rebuilt(reply: Reply) -> list[JsonObject]:
     ]
 
 
-def _accepted(items: list[JsonObject]) -> list[JsonObject]:
-    kept = [item for item in items if not _is_hollow(item)]
+def _sendable_items(items: list[JsonObject]) -> list[JsonObject]:
+    kept = [item for item in items if not _is_empty(item)]
     # Reasoning is refused without the item that it led to.
     while kept and kept[-1]["type"] == "reasoning":
         kept.pop()
     return kept
 
 
-def _is_hollow(item: JsonObject) -> bool:
+def _is_empty(item: JsonObject) -> bool:
     parts = item.get("content") or ()
     match item["type"]:
         case "message":

@@ -1,4 +1,4 @@
-"""What an error of the Responses API means."""
+"""Reads a finished response as a `Completion`, and a Responses API error as a `Failure`."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from toolbus.providers.replies import (
     json_text,
     make_reply,
     read_call,
-    without_restated,
+    without_repeats,
 )
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
@@ -21,10 +21,26 @@ BETWEEN_MESSAGES = "\n\n"
 
 _TEXT_FIELD = {"output_text": "text", "refusal": "refusal"}
 
+_BY_CODE: dict[str, Reason] = {
+    "invalid_api_key": "auth",
+    "model_not_found": "model_not_found",
+    "context_length_exceeded": "context_overflow",
+    "insufficient_quota": "quota",
+    "billing_hard_limit_reached": "quota",
+    "billing_not_active": "quota",
+    "rate_limit_exceeded": "rate_limited",
+    "server_is_overloaded": "overloaded",
+    "slow_down": "overloaded",
+}
+# Servers that copy the API have no common code for a context overflow.
+_OVERFLOW = re.compile(
+    r"exceed.{0,30} context|maximum (context|prompt) length|prompt (is )?too long"
+)
+
 
 def read_response(response: JsonObject, model: ModelSpec) -> Completion:
     stop = _stop(response)
-    output = without_restated(response.get("output") or (), identity)
+    output = without_repeats(response.get("output") or (), identity)
     items, calls = [], []
     for item in output:
         if item["type"] == "function_call":
@@ -45,7 +61,8 @@ def text_of(items: list[JsonObject]) -> str:
 
 
 def identity(item: JsonObject) -> Hashable:
-    """Other items can be restated along with a call, and the API refuses an item's id twice."""
+    """Return a key that an item's repeats share. The API refuses any item's id twice."""
+    # Items other than calls need a key too, since they can be repeated along with a call.
     if item["type"] != "function_call":
         return json.dumps(item, sort_keys=True) if item.get("id") else None
     if item.get("status") == "incomplete":
@@ -61,7 +78,7 @@ def _call(item: JsonObject, *, interrupted: bool) -> ModelCall:
 
 
 def _replayable(given: object, call: ModelCall) -> str:
-    """The model's own spelling of the arguments, unless that is not the text of a JSON object."""
+    """Return the arguments as the model wrote them, unless that is not a JSON object's text."""
     return given if call.arguments and isinstance(given, str) else json_text(call.arguments)
 
 
@@ -104,26 +121,8 @@ def _usage(usage: JsonObject) -> Usage:
     )
 
 
-_BY_CODE: dict[str, Reason] = {
-    "invalid_api_key": "auth",
-    "model_not_found": "model_not_found",
-    "context_length_exceeded": "context_overflow",
-    "insufficient_quota": "quota",
-    "billing_hard_limit_reached": "quota",
-    "billing_not_active": "quota",
-    "rate_limit_exceeded": "rate_limited",
-    "server_is_overloaded": "overloaded",
-    "slow_down": "overloaded",
-}
-
-# Servers that copy the API have no common code for it.
-_OVERFLOW = re.compile(
-    r"exceed.{0,30} context|maximum (context|prompt) length|prompt (is )?too long"
-)
-
-
 def read_error(status: int | None, error: object, retry_after: float | None = None) -> Failure:
-    """`status` is None for an error inside a stream or a failed response."""
+    """Classify an error. `status` is None for an error inside a stream or a failed response."""
     if not isinstance(error, dict):
         return Failure(reason_of_status(status), describe(status, error), retry_after=retry_after)
     reason = _BY_CODE.get(str(error.get("code"))) or _BY_CODE.get(str(error.get("type")))

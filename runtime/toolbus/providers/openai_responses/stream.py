@@ -1,4 +1,4 @@
-"""A stream's events, put together as the response that a plain request would have returned."""
+"""Joins a stream's events into the response that an unstreamed request would have returned."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -10,11 +10,11 @@ from toolbus.providers.openai_responses.response import (
     read_error,
     text_of,
 )
-from toolbus.providers.replies import TextFeed, without_restated
+from toolbus.providers.replies import TextFeed, without_repeats
 from toolbus.wire.base import JsonObject
 
 
-class Assembly:
+class ResponseAssembler:
     def __init__(self, on_text: Callable[[str], None]) -> None:
         self._feed = TextFeed(on_text)
         self._in_message = False
@@ -40,14 +40,15 @@ class Assembly:
     def finish(self) -> JsonObject:
         if self._response is None:
             raise ended_early()
-        # Reasoning is to be replayed from its own event. An item cut short may have had none.
+        # Reasoning must go back as its own event gave it. A cut-off item may have had no event.
         output = [*self._items.values(), *self._not_streamed(self._response.get("output") or [])]
         self._feed.catch_up(text_of(output))
         return self._response | {"output": output}
 
     def _not_streamed(self, output: list[JsonObject]) -> list[JsonObject]:
-        """The closing event lists every item again, and some gateways give them other ids there."""
-        listed = [(identity(item), item) for item in without_restated(output, identity)]
+        """Return the closing event's items that had no event of their own."""
+        # That event lists every item again, and some gateways give them other ids there.
+        listed = [(identity(item), item) for item in without_repeats(output, identity)]
         keys = {key for key, _ in listed}
         changed = Counter(item["type"] for key, item in self._items.items() if key not in keys)
         rest = []

@@ -1,16 +1,16 @@
-"""What each provider's strict mode takes: its keywords, and its limits on size."""
+"""The keywords and the size limits of each provider's strict mode."""
 
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from toolbus.providers.strict.lowering import Dialect, lower
+from toolbus.providers.strict.lowering import StrictRules, lower
 from toolbus.wire.base import JsonObject
 
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 # Lookaround, flags, back-references, word boundaries and Unicode classes.
-_BEYOND_A_GRAMMAR = re.compile(r"\(\?(?!:)|\\[1-9bBkpP]")
+_UNSUPPORTED_REGEX = re.compile(r"\(\?(?!:)|\\[1-9bBkpP]")
 
 _ANTHROPIC_TOOLS = 20
 _ANTHROPIC_OPTIONALS = 24
@@ -18,26 +18,27 @@ _ANTHROPIC_UNIONS = 16
 
 
 def openai_strict(schema: JsonObject) -> JsonObject | None:
-    """None if strict mode cannot take it. An optional property becomes required and nullable."""
-    lowered = lower(schema, Dialect(_openai_keeps, all_required=True, recursion=True))
+    """Return the strict schema, or None. Optional properties become required and nullable."""
+    lowered = lower(schema, StrictRules(_openai_keeps, all_required=True, recursion=True))
     return lowered if lowered and _within_openai_limits(lowered) else None
 
 
 def anthropic_strict(schema: JsonObject) -> JsonObject | None:
-    """None if strict mode cannot take it, even as a request's only strict schema."""
+    """Return the strict schema, or None if it does not fit even as a request's only one."""
     return anthropic_strict_together(None, [schema])[1][0]
 
 
 def anthropic_strict_together(
     output: JsonObject | None, tools: Iterable[JsonObject | None]
 ) -> tuple[JsonObject | None, list[JsonObject | None]]:
-    """The limits are a request's. The output is served first, then each tool that still fits."""
-    dialect = Dialect(_anthropic_keeps, all_required=False, recursion=False)
+    """Return the strict output schema and tool schemas, with None for each that does not fit."""
+    # The limits apply to a whole request. The output comes first, then each tool that still fits.
+    rules = StrictRules(_anthropic_keeps, all_required=False, recursion=False)
     admitted: list[JsonObject | None] = []
     strict_tools = optionals = unions = 0
     for schema in (output, *tools):
         full = strict_tools == _ANTHROPIC_TOOLS
-        lowered = None if full or schema is None else lower(schema, dialect)
+        lowered = None if full or schema is None else lower(schema, rules)
         nodes = [node for node, _ in _walk(lowered)] if lowered else []
         more_optionals = sum(len(n["properties"]) - len(n["required"]) for n in _objects(nodes))
         more_unions = sum("anyOf" in node for node in nodes)
@@ -58,7 +59,7 @@ def _openai_keeps(kind: str, word: str, value: Any) -> bool:
         case "string", "format":
             return value in _FORMATS
         case "string", "pattern":
-            return not _BEYOND_A_GRAMMAR.search(value)
+            return not _UNSUPPORTED_REGEX.search(value)
         case "array", _:
             return word in ("minItems", "maxItems")
     return kind in ("integer", "number") and word in _BOUNDS
@@ -96,7 +97,7 @@ def _objects(nodes: Iterable[JsonObject]) -> Iterator[JsonObject]:
 
 
 def _walk(node: JsonObject, level: int = 0) -> Iterator[tuple[JsonObject, int]]:
-    """Each part of a lowered schema, with the number of objects and arrays that reach it."""
+    """Yield each subschema of a lowered schema, with its depth in objects and arrays."""
     level += node.get("type") in ("object", "array")
     yield node, level
     items = [node["items"]] if "items" in node else []

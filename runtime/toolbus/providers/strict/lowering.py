@@ -1,4 +1,4 @@
-"""A schema rewritten in the subset that strict modes share: closed objects, `anyOf`, one type."""
+"""Rewrites a schema in the subset that strict modes share: closed objects, `anyOf`, one type."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,42 +6,42 @@ from typing import Any
 
 from toolbus.providers.replies import json_text
 from toolbus.providers.schemas import lower_schema
-from toolbus.providers.strict.shapes import Shapes, Unfit
+from toolbus.providers.strict.shapes import NotExpressible, Shapes
 from toolbus.wire.base import JsonObject
 
 _NULL = {"type": "null"}
 _ANNOTATIONS = ("description", "default", "examples", "deprecated")
-_UNSAID = {"title", "definitions", "discriminator", "additionalProperties", "unevaluatedProperties"}
+_IGNORE = {"title", "definitions", "discriminator", "additionalProperties", "unevaluatedProperties"}
 _STRUCTURE = {"type", "properties", "required", "items", "enum", "description"}
 # Each can bring in properties that a closed object would leave the model no way to send.
-_OPENING = {"patternProperties", "dependentSchemas", "then", "else", "$dynamicRef"}
+_ADDS_PROPERTIES = {"patternProperties", "dependentSchemas", "then", "else", "$dynamicRef"}
 # References are written out in place, which a small schema can make endless or huge.
 _MAX_NODES = 10_000
 _MAX_DEPTH = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Dialect:
+class StrictRules:
     keeps: Callable[[str, str, Any], bool]
-    """Whether a type may carry a keyword with a value. The rest are told in the description."""
+    """Whether a (type, keyword, value) is allowed. Other keywords move to the description."""
     all_required: bool
     recursion: bool
 
 
-def lower(schema: JsonObject, dialect: Dialect) -> JsonObject | None:
+def lower(schema: JsonObject, rules: StrictRules) -> JsonObject | None:
     try:
-        return _Lowering(schema, dialect).run()
-    except (Unfit, AttributeError, LookupError, RecursionError, TypeError):
-        # The others come of a malformed schema, which must not take the request down with it.
+        return _Lowering(schema, rules).run()
+    except (NotExpressible, AttributeError, LookupError, RecursionError, TypeError):
+        # The built-in errors come from a malformed schema, which must not fail the request.
         return None
 
 
 class _Lowering:
-    def __init__(self, schema: JsonObject, dialect: Dialect) -> None:
+    def __init__(self, schema: JsonObject, rules: StrictRules) -> None:
         self._original = schema
         self._root = lower_schema(schema)
         self._shapes = Shapes(self._root)
-        self._dialect = dialect
+        self._rules = rules
         self._path: list[str] = []
         self._names: dict[str, str] = {}
         self._definitions: JsonObject = {}
@@ -51,21 +51,21 @@ class _Lowering:
         for shape in Shapes(self._original).of(self._original):
             # At the root, `properties: {}` is how a tool says that it takes nothing.
             if shape.get("type", "object") == "object" and _is_open(shape, "properties" in shape):
-                raise Unfit
+                raise NotExpressible
         lowered = self._shape(self._root | {"additionalProperties": False})
         return lowered | {"$defs": self._definitions} if self._definitions else lowered
 
     def _node(self, node: Any) -> JsonObject:
-        """A subschema that is met again inside itself becomes a definition."""
+        """Lower a subschema. If it contains itself, move it to `$defs` and return a reference."""
         key = json_text(node)
         if key in self._path:
-            if not self._dialect.recursion:
-                raise Unfit
+            if not self._rules.recursion:
+                raise NotExpressible
             self._names.setdefault(key, f"recursive_{len(self._names) + 1}")
         elif key not in self._names:
             self._nodes += 1
             if self._nodes > _MAX_NODES or len(self._path) > _MAX_DEPTH:
-                raise Unfit
+                raise NotExpressible
             self._path.append(key)
             lowered = self._union(node)
             self._path.pop()
@@ -76,13 +76,13 @@ class _Lowering:
 
     def _union(self, node: Any) -> JsonObject:
         if not isinstance(node, dict):
-            raise Unfit
+            raise NotExpressible
         notes = {word: node[word] for word in _ANNOTATIONS if word in node}
         bare = {word: value for word, value in node.items() if word not in notes}
         lowered = map(self._shape, self._shapes.of(bare))
         options = list({json_text(option): option for option in lowered}.values())
         if not options:
-            raise Unfit
+            raise NotExpressible
         union = options[0] if len(options) == 1 else {"anyOf": options}
         return _described(union, notes.pop("description", ""), notes)
 
@@ -99,9 +99,9 @@ class _Lowering:
         for word, value in shape.items():
             if word == "enum":
                 (dropped if kind in ("object", "array") else lowered)[word] = value
-            elif self._dialect.keeps(kind, word, value):
+            elif self._rules.keeps(kind, word, value):
                 lowered[word] = value
-            elif word not in _STRUCTURE | _UNSAID and not word.startswith("$"):
+            elif word not in _STRUCTURE | _IGNORE and not word.startswith("$"):
                 dropped[word] = value
         return _described(lowered, shape.get("description", ""), dropped)
 
@@ -109,9 +109,9 @@ class _Lowering:
         given = {name: p for name, p in shape.get("properties", {}).items() if p is not False}
         required = shape.get("required", [])
         if _is_open(shape, bool(given)) or not set(required) <= given.keys():
-            raise Unfit
+            raise NotExpressible
         properties = {name: self._node(node) for name, node in given.items()}
-        if self._dialect.all_required:
+        if self._rules.all_required:
             for name, node in given.items():
                 if name not in required and not self._shapes.admits_null(node):
                     properties[name] = _or_null(properties[name])
@@ -120,9 +120,9 @@ class _Lowering:
 
 
 def _is_open(shape: JsonObject, declares_properties: bool) -> bool:
-    """Whether properties that are not named are meant to be sent, and not merely let through."""
+    """Whether the schema expects undeclared properties, and does not merely tolerate them."""
     others = shape.get("additionalProperties", shape.get("unevaluatedProperties"))
-    if shape.keys() & _OPENING:
+    if shape.keys() & _ADDS_PROPERTIES:
         return True
     return not declares_properties if others is None else others is not False
 

@@ -1,8 +1,8 @@
-"""Undoing what lowering does to optional properties."""
+"""Removes the nulls that OpenAI's strict mode makes a model send for optional properties."""
 
 from typing import Any, TypeVar, cast
 
-from toolbus.providers.strict.shapes import Shapes, Unfit
+from toolbus.providers.strict.shapes import NotExpressible, Shapes
 from toolbus.wire.base import JsonObject
 
 _Json = TypeVar("_Json")
@@ -12,17 +12,17 @@ def without_filler_nulls(value: _Json, original_schema: JsonObject) -> _Json:
     """Drop each null that stands for a property left out. A null that the schema allows stays."""
     try:
         return cast(_Json, _clean(value, [original_schema], Shapes(original_schema)))
-    except (Unfit, AttributeError, LookupError, RecursionError, TypeError):
+    except (NotExpressible, AttributeError, LookupError, RecursionError, TypeError):
         # Such a schema was not lowered either.
         return value
 
 
 def _clean(value: Any, nodes: list[Any], shapes: Shapes) -> Any:
-    """The value is meant to fit one of the nodes."""
+    """Drop the filler nulls from a value that should match one of the schemas in `nodes`."""
     if not isinstance(value, dict | list):
         return value
     kind = "object" if isinstance(value, dict) else "array"
-    # Without repeats, or the alternatives would multiply at each level of nested arrays.
+    # Drop repeats, or the alternatives would multiply at each level of nested arrays.
     distinct = {id(node): node for node in nodes}.values()
     options = [shape for node in distinct for shape in shapes.of(node) if shape.get("type") == kind]
     if not options:
@@ -32,9 +32,9 @@ def _clean(value: Any, nodes: list[Any], shapes: Shapes) -> Any:
             _clean(item, [_item(shape, index) for shape in options], shapes)
             for index, item in enumerate(value)
         ]
-    shape = min(options, key=lambda option: _misfit(value, option, shapes))
+    shape = min(options, key=lambda option: _mismatch(value, option, shapes))
     properties = shape.get("properties", {})
-    # The alternatives at a root are merged, so the model also fills in those of the others.
+    # The alternatives at a root are merged, so the model fills in the properties of them all.
     named = {name for option in options for name in option.get("properties", {})}
     return {
         name: _clean(inner, [properties.get(name, True)], shapes)
@@ -53,8 +53,8 @@ def _means_null(name: str, shape: JsonObject, shapes: Shapes) -> bool:
     return name in shape.get("required", ()) or shapes.admits_null(schema)
 
 
-def _misfit(value: JsonObject, shape: JsonObject, shapes: Shapes) -> tuple[int, int]:
-    """How badly an alternative describes a value: its breaches, then the names that it lacks."""
+def _mismatch(value: JsonObject, shape: JsonObject, shapes: Shapes) -> tuple[int, int]:
+    """Count the value's violations of a shape, and its properties that the shape lacks."""
     properties, required = shape.get("properties", {}), shape.get("required", ())
     breaches = sum(name not in value for name in required) + sum(
         not _may_be(inner, properties.get(name, False), shapes)

@@ -1,4 +1,4 @@
-"""A schema as a list of plain alternatives, each of one type."""
+"""Expands a schema into its shapes: plain alternatives, each of one type."""
 
 from typing import Any
 
@@ -20,21 +20,21 @@ _TYPES = {
 }
 
 
-class Unfit(Exception):
+class NotExpressible(Exception):
     """Strict mode cannot express the schema."""
 
 
 class Shapes:
-    """The shapes within one schema. All its calls share one limit, beyond which it is `Unfit`."""
+    """Expands one schema's parts, and raises `NotExpressible` if their total work is too great."""
 
     def __init__(self, root: JsonObject) -> None:
         self._root = root
         self._steps = 0
-        # Each entry holds its node, so that no other can take its id.
+        # Each entry holds its node, so that Python cannot reuse the node's `id`.
         self._known: dict[int, tuple[Any, list[JsonObject]]] = {}
 
     def of(self, node: Any) -> list[JsonObject]:
-        """No shape has a reference or combinator at its top. One with no `type` allows anything."""
+        """Return shapes with no top-level `$ref` or combinator. No `type` means any value."""
         if id(node) not in self._known:
             expanded = self._expand(node, frozenset())
             self._known[id(node)] = node, [typed for shape in expanded for typed in _by_type(shape)]
@@ -48,11 +48,11 @@ class Shapes:
         if isinstance(node, bool):
             return [{}] if node else []
         if not isinstance(node, dict) or self._steps > _MAX_STEPS:
-            raise Unfit
+            raise NotExpressible
         factors = [self._expand(part, entered) for part in node.get("allOf", ())]
         if (reference := node.get("$ref")) is not None:
             if reference in entered:
-                raise Unfit
+                raise NotExpressible
             target = self._root if reference == "#" else resolve(reference, self._root)
             factors.append(self._expand(target, entered | {reference}))
         for word in ("anyOf", "oneOf"):
@@ -63,20 +63,20 @@ class Shapes:
         found = [{word: value for word, value in node.items() if word not in _COMBINATORS}]
         for factor in factors:
             if len(found) * len(factor) > _MAX_SHAPES:
-                raise Unfit
-            found = [_both(first, second) for first in found for second in factor]
+                raise NotExpressible
+            found = [_merge_all_of(first, second) for first in found for second in factor]
             self._steps += len(found)
         return found
 
 
-def _both(first: JsonObject, second: JsonObject) -> JsonObject:
-    """Where the two set the same bound, the first stands, which can only allow more."""
+def _merge_all_of(first: JsonObject, second: JsonObject) -> JsonObject:
+    """Merge two shapes. If both set a bound, the first wins, which can only allow more."""
     merged = second | first
     for word in first.keys() & second.keys():
         one, other = first[word], second[word]
         match word:
             case "type":
-                merged[word] = _common_types(_listed(one), _listed(other))
+                merged[word] = _common_types(_as_list(one), _as_list(other))
             case "required":
                 merged[word] = list(dict.fromkeys([*one, *other]))
             case "items":
@@ -91,7 +91,7 @@ def _all_of(one: Any, other: Any) -> Any:
     return one if one == other else {"allOf": [one, other]}
 
 
-def _listed(types: str | list[str]) -> list[str]:
+def _as_list(types: str | list[str]) -> list[str]:
     return [types] if isinstance(types, str) else types
 
 
@@ -111,9 +111,9 @@ def _by_type(shape: JsonObject) -> list[JsonObject]:
     values = [shape["const"]] if "const" in shape else shape.get("enum")
     if values is None:
         if "type" in shape:
-            return [shape | {"type": kind} for kind in _listed(shape["type"])]
+            return [shape | {"type": kind} for kind in _as_list(shape["type"])]
         return [shape | {"type": "object"} if "properties" in shape else shape]
     rest = {word: value for word, value in shape.items() if word != "const"}
-    kinds = _listed(shape.get("type") or list(dict.fromkeys(_TYPES[type(v)] for v in values)))
+    kinds = _as_list(shape.get("type") or list(dict.fromkeys(_TYPES[type(v)] for v in values)))
     groups = {kind: [v for v in values if _within(_TYPES[type(v)], [kind])] for kind in kinds}
     return [rest | {"type": kind, "enum": group} for kind, group in groups.items() if group]

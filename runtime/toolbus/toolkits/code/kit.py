@@ -1,4 +1,8 @@
-"""A paused script on the bus. The sandbox trusts what it loads, so that has to be signed."""
+"""The `run_code` toolkit. A script that waits for calls becomes a `Step`.
+
+The step's state is the paused sandbox. It travels on the bus, and the sandbox trusts what it loads,
+so the state is signed.
+"""
 
 import base64
 import hmac
@@ -16,6 +20,7 @@ from toolbus.wire.tools import RUN_CODE
 
 KEY_VARIABLE = "TOOLBUS_CODE_KEY"
 SHORTEST_KEY = 16
+MAX_STATE_BYTES = 2 * MIB
 
 DESCRIPTION = """\
 Run a short Python script that calls your other tools. Use it for many calls, or to filter large \
@@ -42,7 +47,7 @@ class CodeMode(Toolkit):
     concurrency = 4
 
     def __init__(self, *, private_bus: bool = False) -> None:
-        """Nobody else can write to a private bus, so no key is needed there."""
+        """`private_bus` means that no other process can write to the bus, so no key is needed."""
         self._private_bus = private_bus
 
     @property
@@ -92,9 +97,6 @@ def _read_key() -> bytes:
             f"random text, of at least {SHORTEST_KEY} characters, in each of its replicas."
         )
     return key.encode()
-
-
-MAX_STATE_BYTES = 2 * MIB
 
 
 def seal(state: bytes, key: bytes, call: str) -> str:

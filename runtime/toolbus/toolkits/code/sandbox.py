@@ -26,9 +26,9 @@ class Paused(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     snapshot: bytes = b""
     printed: str = ""
     calls: dict[int, tuple[str, JsonObject]] = Field(default_factory=dict)
-    """Those that the script has made, and that have no result yet."""
+    """The calls that the script has made and that have no result yet, by the sandbox's id."""
     sent: list[int] = Field(default_factory=list)
-    """Those that are on the bus."""
+    """The ids of the calls that the current step sends."""
 
 
 class Sandbox:
@@ -36,20 +36,20 @@ class Sandbox:
         self._pool = pool
 
     async def start(self, code: str) -> object:
-        """A `Paused`, or the script's result."""
+        """Run a script, and return its result, or a `Paused` if it waits for calls."""
         script = Paused()
         async with self._session(script) as (session, printed):
-            return await _drive(
+            return await _run_until_wait(
                 await session.feed_start(code, print_callback=printed), script, printed
             )
 
     async def resume(self, script: Paused, results: Sequence[CallOutput]) -> object:
-        settled = dict(zip(script.sent, map(_settled, results), strict=True))
+        settled = dict(zip(script.sent, map(_as_sandbox_result, results), strict=True))
         script.calls = {id: call for id, call in script.calls.items() if id not in settled}
         async with self._session(script) as (session, printed):
             waiting = await session.load_snapshot(script.snapshot, print_callback=printed)
             assert isinstance(waiting, monty.AsyncFutureSnapshot)
-            return await _drive(await waiting.resume(settled), script, printed)
+            return await _run_until_wait(await waiting.resume(settled), script, printed)
 
     @asynccontextmanager
     async def _session(
@@ -77,7 +77,7 @@ async def open_sandbox(processes: int) -> AsyncIterator[Sandbox]:
         yield Sandbox(pool)
 
 
-async def _drive(at: Any, script: Paused, printed: monty.CollectString) -> object:
+async def _run_until_wait(at: Any, script: Paused, printed: monty.CollectString) -> object:
     while not isinstance(at, monty.MontyComplete | monty.AsyncFutureSnapshot):
         if isinstance(at, monty.AsyncNameLookupSnapshot):
             at = await at.resume()
@@ -110,7 +110,7 @@ def _note_call(call: monty.AsyncFunctionSnapshot, script: Paused) -> monty.Exter
     return {"future": ...}
 
 
-def _settled(result: CallOutput) -> monty.ExternalSettledResult:
+def _as_sandbox_result(result: CallOutput) -> monty.ExternalSettledResult:
     if result.status != "ok":
         return {"exception": RuntimeError(f"{result.tool}: {result.status}: {result.content}")}
     try:

@@ -1,4 +1,4 @@
-"""An OpenAPI 3 document, and its schemas as self-contained JSON Schema."""
+"""Reads an OpenAPI 3 document, and converts its schemas to self-contained JSON Schema."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from toolbus.wire.base import MIB, JsonObject
 
 MAX_DOCUMENT_BYTES = 64 * MIB
 
+# The keywords whose value is one schema, a list of schemas, or a map of them.
 _ONE = ("items", "not", "additionalProperties", "contains", "propertyNames", "if", "then", "else")
 _LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
 _MAPS = ("properties", "patternProperties", "dependentSchemas")
@@ -32,7 +33,7 @@ def read_document(source: str | Path | Mapping[str, Any]) -> JsonObject:
 
 
 def resolve(document: JsonObject, node: Any) -> Any:
-    """What a node refers to, or else the node."""
+    """Return what a node's `$ref` finally points to, or the node itself if it has no `$ref`."""
     for _ in range(32):
         if not (isinstance(node, dict) and "$ref" in node):
             return node
@@ -95,7 +96,7 @@ class Schemas:
         return self._names[reference]
 
     def _drop_read_only(self, schema: JsonObject, converted: JsonObject) -> None:
-        """Only replies have such a property, even where it is called required."""
+        """Remove `readOnly` properties, which only replies have, even if they are required."""
         for name, each in schema.get("properties", {}).items():
             if isinstance(found := resolve(self._document, each), dict) and found.get("readOnly"):
                 del converted["properties"][str(name)]
@@ -103,7 +104,7 @@ class Schemas:
 
 
 def _modernise_bounds(schema: JsonObject) -> None:
-    """In OpenAPI 3.0 these are flags on the ordinary bounds."""
+    """Turn OpenAPI 3.0's `exclusiveMinimum` and `exclusiveMaximum` flags into numbers."""
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
             schema[flag] = schema.pop(bound)

@@ -1,4 +1,4 @@
-"""Sending a call to one base URL, and deciding what the reply means."""
+"""Sends a call to one base URL, and turns the HTTP response into a result or an error."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,19 +18,19 @@ from toolbus.wire.text import shorten
 
 MAX_REPLY_BYTES = 32 * MIB
 CONNECT_SECONDS = 5.0
-# The request was not carried out, and may be later.
-NOT_NOW = (408, 425, 429)
+# These statuses mean that the request was not carried out, and may succeed later.
+RETRY_LATER_STATUSES = (408, 425, 429)
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     method: str
     path: str
-    """Already quoted."""
+    """The path, already percent-encoded."""
     query: Sequence[tuple[str, str]] = ()
     headers: Mapping[str, str] = field(default_factory=dict)
     body: Mapping[str, Any] = field(default_factory=dict)
-    """As httpx2 takes it: `json` or `data`."""
+    """The keyword argument that gives httpx2 the body: `json` or `data`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Endpoint:
     query: Mapping[str, str]
 
     def connect(self) -> httpx2.AsyncClient:
-        """Raises `ConfigError` now, and not at the first call, if a credential is missing."""
+        """Return a client. A missing credential raises `ConfigError` now, before any call."""
         self._credentials()
         parts = urlsplit(url := expand(self.base_url))
         if not is_http_url(url) or parts.query or parts.fragment:
@@ -59,7 +59,7 @@ class Endpoint:
         return client
 
     def _credentials(self) -> tuple[dict[str, str], list[tuple[str, str]]]:
-        """Read for each call, so that a mounted secret can be rotated."""
+        """Return the headers and query, read anew so that a mounted secret can be rotated."""
         headers = {name: expand(value, secret=True) for name, value in self.headers.items()}
         for name, value in headers.items():
             if not is_header_value(value):
@@ -69,7 +69,7 @@ class Endpoint:
     async def send(
         self, client: httpx2.AsyncClient, request: Request, context: Context, *, repeatable: bool
     ) -> object:
-        """Raises `ToolError` only if nothing can have been changed."""
+        """Return the call's result. Raise `ToolError` only if nothing can have been changed."""
         headers, query = self._credentials()
         key = {"Idempotency-Key": context.call_id} if context.call_id else {}
         try:
@@ -105,7 +105,9 @@ async def _read(response: httpx2.Response) -> bytes:
 def _interpret(response: httpx2.Response, data: bytes, *, repeatable: bool) -> object:
     status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
     text = data[:MAX_REPLY_BYTES].decode(response.encoding or "utf-8", errors="replace")
-    if response.is_client_error and not (repeatable and response.status_code in NOT_NOW):
+    if response.is_client_error and not (
+        repeatable and response.status_code in RETRY_LATER_STATUSES
+    ):
         raise ToolError(
             f"The service refused the call ({status}). Correct it, or tell the user. {text}"
         )

@@ -38,13 +38,13 @@ def openapi_tools(
 
     Args:
         document: A JSON or YAML file, or its content.
-        name: The prefix.
-        operations: Each an operationId or "GET /path". A mapping gives each one tool options,
-            `name` and `description` included.
-        base_url: In place of the document's first server.
+        name: The toolkit's name, which begins each tool's name.
+        operations: The operations to serve, each as an operationId or "GET /path". A mapping
+            also gives each its tool options, which may include `name` and `description`.
+        base_url: The URL to use in place of the document's first server.
         headers: Added to each request. `${NAME}` stands for a secret.
-        query: Likewise, for an API that takes its key in the URL.
-        concurrency: Calls at once, in each replica.
+        query: Added to each URL, for an API that takes its key there. `${NAME}` works here too.
+        concurrency: How many calls each replica runs at once.
     """
     content = read_document(document)
     if isinstance(operations, str) or not (operations := _with_options(operations)):
@@ -75,7 +75,7 @@ def _server(document: JsonObject) -> str:
 def _choose(
     document: JsonObject, kit: str, endpoint: Endpoint, wanted: str, options: Mapping[str, Any]
 ) -> tuple[Operation, JsonObject]:
-    """The operation, and what its `Tool` is made with."""
+    """Return the wanted operation, and the keyword arguments for its `Tool`."""
     known = find_operations(document)
     if wanted not in known:
         raise ConfigError(f"There is no operation {wanted!r}. {suggest(wanted, list(known))}")
@@ -93,7 +93,7 @@ def _choose(
         "effect": _EFFECTS.get(operation.method, "write"),
         **options,
     }
-    # Now, so that a mistake shows where the APP is loaded.
+    # Build a throwaway tool, so that a mistake is reported when the APP is loaded.
     Tool(handler=lambda *_: None, **settings)
     return operation, settings
 

@@ -1,4 +1,4 @@
-"""An OpenAPI operation: what a model is told, and the request that its arguments make."""
+"""Reads an OpenAPI operation as a tool's definition, and turns a call into an HTTP request."""
 
 import json
 import re
@@ -39,7 +39,7 @@ class Operation:
     description: str
     input_schema: JsonObject
     parameters: dict[str, Parameter]
-    """By the argument's name."""
+    """The parameter that each argument fills, by the argument's name."""
 
     def request(self, arguments: JsonObject) -> Request:
         path: dict[str, str] = {}
@@ -63,7 +63,7 @@ class Operation:
 
 
 def find_operations(document: JsonObject) -> dict[str, tuple[str, str]]:
-    """Each method and path, by its operationId if it has one, and by "GET /path" too."""
+    """Map each operation's "GET /path", and its operationId if any, to its method and path."""
     found = {}
     for path, item in (document.get("paths") or {}).items():
         for method in _METHODS if str(path).startswith("/") else ():
@@ -141,7 +141,7 @@ def _text(value: Any) -> str:
 def _pairs(parameter: Parameter, value: Any) -> list[tuple[str, str]]:
     name = parameter.name
     if isinstance(value, dict):
-        # Spread under their own names, its keys could pass for other parameters.
+        # An object's keys are never sent bare, since they could pass for other parameters.
         if parameter.style == "deepObject":
             return [(f"{name}[{key}]", _text(item)) for key, item in value.items()]
         return [(name, _text(value))]

@@ -30,10 +30,10 @@ def sidecar_tools(
     """Serve the tools that the program at `url` lists, under the names that it gives them.
 
     Args:
-        url: Its base URL.
-        name: Of the topic that the tools share.
+        url: The program's base URL.
+        name: The toolkit's name, which also names the topic that its tools share.
         headers: Added to each request. `${NAME}` stands for a secret.
-        concurrency: Calls at once, in each replica.
+        concurrency: How many calls each replica runs at once.
     """
     return _Sidecar(name, concurrency, Endpoint(url, headers or {}, {}))
 
@@ -47,14 +47,14 @@ class _Sidecar(Toolkit):
         async with self._endpoint.connect() as client:
             listed = await self._first_list(client)
             await announce(self._tools(client, listed))
-            following = asyncio.create_task(self._follow(client, listed, announce))
+            following = asyncio.create_task(self._poll_for_changes(client, listed, announce))
             try:
                 yield
             finally:
                 following.cancel()
 
     async def _first_list(self, client: httpx2.AsyncClient) -> list[object]:
-        """The program may start after its sidecar."""
+        """List the tools, with retries, because the program may start after this executor."""
         clock = asyncio.get_running_loop().time
         give_up, told = clock() + START_SECONDS, False
         while True:
@@ -81,7 +81,7 @@ class _Sidecar(Toolkit):
                 return tools
         raise ValueError('its answer has no list named "tools".')
 
-    async def _follow(
+    async def _poll_for_changes(
         self, client: httpx2.AsyncClient, listed: list[object], announce: Announce
     ) -> None:
         while True:

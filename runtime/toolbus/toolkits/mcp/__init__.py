@@ -16,11 +16,11 @@ __all__ = ["mcp_servers"]
 def mcp_servers(
     file: str | Path, *, guards: Guard | Sequence[Guard] = (redact_credentials, flag_instructions)
 ) -> list[Toolkit]:
-    """One toolkit for each server of an `mcpServers` file.
+    """Return one toolkit for each server of an `mcpServers` file.
 
     Args:
-        file: JSON, as other MCP clients read it.
-        guards: For every description, and for the results of servers that are not trusted.
+        file: A JSON file in the format that other MCP clients read.
+        guards: Applied to every description, and to the results of servers that are not trusted.
     """
     servers, checked = read_servers(Path(file)), check_guards("guards", guards)
     if find_spec("mcp") is None:

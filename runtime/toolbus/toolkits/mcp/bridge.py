@@ -11,7 +11,7 @@ from mcp_types import CallToolResult
 from mcp_types import Tool as Listed
 
 from toolbus.errors import Blocked
-from toolbus.toolkits.http.endpoint import NOT_NOW
+from toolbus.toolkits.http.endpoint import RETRY_LATER_STATUSES
 from toolbus.toolkits.mcp.config import Server
 from toolbus.toolkits.mcp.connection import LOST, Connection
 from toolbus.toolkits.mcp.exchange import Exchange, is_crash, recording
@@ -75,7 +75,7 @@ class Bridge(Toolkit):
             context.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
         is_read = options["effect"] == "read"
-        client = await self._reach(connection, verify=not is_read)
+        client = await self._live_client(connection, verify=not is_read)
         exchange = Exchange(repeatable=is_read or options["idempotent"])
         try:
             with recording(exchange):
@@ -90,7 +90,7 @@ class Bridge(Toolkit):
         if result.is_error:
             text = error_text(result)
             raise RuntimeError(text) if is_crash(text) else ToolError(text)
-        if listed.output_schema and (problem := _misfit(result, output)):
+        if listed.output_schema and (problem := _schema_problem(result, output)):
             problem = f"The tool ran, but its result does not fit its outputSchema ({problem})."
             if is_read:
                 raise ToolError(f"{problem} Try another tool, or tell the user.")
@@ -98,25 +98,27 @@ class Bridge(Toolkit):
         return value_of(result)
 
     def _failure(self, error: MCPError, exchange: Exchange) -> Exception:
-        """A `ToolError` only if nothing can have been changed. Others are retried, or `unknown`."""
+        """Return a `ToolError` only if nothing can have been changed."""
+        # Any other exception leads to a retry, or to an `unknown` result.
         lost, status = isinstance(error, LOST), exchange.status or 0
         code = f"HTTP {status}" if status >= 300 else f"MCP error {error.code}"
         cause = f"{error.message} ({code})"
-        may_pass = lost or status in NOT_NOW
-        if exchange.was_refused(error) and not (may_pass and exchange.repeatable):
-            advice = "Try again later." if may_pass else "Try other arguments or another tool."
+        temporary = lost or status in RETRY_LATER_STATUSES
+        if exchange.was_refused(error) and not (temporary and exchange.repeatable):
+            advice = "Try again later." if temporary else "Try other arguments or another tool."
             return ToolError(f"The server refused the call: {cause}. {advice}")
         if lost:
             return ConnectionError(f"MCP server {self.name} stopped before it answered: {cause}")
         return RuntimeError(f"MCP server {self.name} gave no result: {cause}")
 
-    async def _reach(self, connection: Connection, *, verify: bool) -> Client:
-        """A write sent to a server that died while idle would needlessly end as `unknown`."""
+    async def _live_client(self, connection: Connection, *, verify: bool) -> Client:
+        """Wait for a connected client, and with `verify`, for one that answers a ping."""
+        # A write sent to a server that died while idle would needlessly end as `unknown`.
         with suppress(TimeoutError):
             async with asyncio.timeout(min(RECONNECT_SECONDS, self._server.timeout * 0.8)):
                 while True:
                     client = await connection.client()
-                    if not verify or await _answers(client):
+                    if not verify or await _answers_ping(client):
                         return client
                     connection.drop(client)
         raise ToolError(
@@ -124,7 +126,7 @@ class Bridge(Toolkit):
         )
 
 
-async def _answers(client: Client) -> bool:
+async def _answers_ping(client: Client) -> bool:
     try:
         await client.session.send_ping()
     except MCPError as error:
@@ -133,7 +135,7 @@ async def _answers(client: Client) -> bool:
     return True
 
 
-def _misfit(result: CallToolResult, output: Schema) -> str | None:
+def _schema_problem(result: CallToolResult, output: Schema) -> str | None:
     if result.structured_content is None:
         return "it has no structuredContent"
     return next((describe(each)[:300] for each in output.problems(result.structured_content)), None)

@@ -1,4 +1,4 @@
-"""The `mcpServers` file."""
+"""Reads and checks an `mcpServers` file."""
 
 import json
 import logging
@@ -30,7 +30,7 @@ class Server(BaseModel, extra="allow", coerce_numbers_to_str=True, allow_inf_nan
     disabled: bool = False
     trusted: bool = Field(False, strict=True)
     effect: dict[str, Effect] = Field(default_factory=dict)
-    """By the server's own names for its tools, or patterns."""
+    """The tools' effects, by the server's own name for a tool or by a glob pattern."""
     timeout: float = Field(60, gt=0)
     concurrency: int = Field(16, ge=1)
 
@@ -41,7 +41,7 @@ class Server(BaseModel, extra="allow", coerce_numbers_to_str=True, allow_inf_nan
         return {k: str(v).lower() for k, v in rules.items()} if isinstance(rules, dict) else rules
 
     def effect_of(self, tool: str) -> Effect | None:
-        """A name wins over a pattern, and a longer pattern over a shorter one."""
+        """Return the configured effect. An exact name wins, and then the longest pattern."""
         patterns = sorted((each for each in self.effect if fnmatchcase(tool, each)), key=len)
         return self.effect.get(tool) or (self.effect[patterns[-1]] if patterns else None)
 

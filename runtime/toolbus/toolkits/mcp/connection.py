@@ -1,4 +1,4 @@
-"""A connection to one server, which comes back when it is lost, and follows the server's tools."""
+"""A connection to one MCP server, which reconnects when lost and tracks the server's tools."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from toolbus.wire.base import describe_problems
 log = logging.getLogger("toolbus.toolkits.mcp")
 
 START_SECONDS = 60.0
-# In case a notice of a change is missed. It also finds a server that has died or hung while idle.
+# Listing the tools again catches a missed change, and a server that died or hung while idle.
 RELIST_SECONDS = 60.0
 LONGEST_DELAY = 10.0
 MAX_TOOLS = 2000
@@ -35,10 +35,10 @@ class Connection:
     ) -> None:
         self._name, self._server, self._on_tools = name, server, on_tools
         self._client: Client | None = None
-        self._up, self._news = asyncio.Event(), asyncio.Event()
+        self._connected, self._changed = asyncio.Event(), asyncio.Event()
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # The SDK's client must be entered and left in one task.
-        self._task = asyncio.create_task(self._keep_up())
+        self._task = asyncio.create_task(self._reconnect_forever())
 
     async def started(self) -> None:
         await self._started
@@ -49,16 +49,16 @@ class Connection:
 
     async def client(self) -> Client:
         while self._client is None:
-            await self._up.wait()
+            await self._connected.wait()
         return self._client
 
     def drop(self, client: Client) -> None:
         if client is self._client:
             self._client = None
-            self._up.clear()
-            self._news.set()
+            self._connected.clear()
+            self._changed.set()
 
-    async def _keep_up(self) -> None:
+    async def _reconnect_forever(self) -> None:
         delay = 0.1
         while True:
             try:
@@ -85,46 +85,46 @@ class Connection:
         client = Client(
             transport(self._name, self._server),
             read_timeout_seconds=START_SECONDS,
-            message_handler=self._hear,
+            message_handler=self._on_message,
             middleware=[self._without_bad_tools, note_results],
             validate_tool_results=False,
         )
         async with client, asyncio.TaskGroup() as tasks:
             listening = tasks.create_task(self._listen(client))
             try:
-                await self._follow(client)
+                await self._track_tools(client)
             finally:
                 self.drop(client)
                 listening.cancel()
 
-    async def _follow(self, client: Client) -> None:
-        self._news.clear()
+    async def _track_tools(self, client: Client) -> None:
+        self._changed.clear()
         tools = await self._list(client)
         self._client = client
-        self._up.set()
+        self._connected.set()
         await self._on_tools(tools)
         if not self._started.done():
             self._started.set_result(None)
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), RELIST_SECONDS)
-            self._news.clear()
+                await asyncio.wait_for(self._changed.wait(), RELIST_SECONDS)
+            self._changed.clear()
             if self._client is not client:
                 return
             if (latest := await self._list(client)) != tools:
                 await self._on_tools(tools := latest)
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, ToolListChangedNotification):
-            self._news.set()
+            self._changed.set()
 
     async def _listen(self, client: Client) -> None:
-        """Servers of the 2026 protocol tell of changes only when they are asked to."""
+        """Subscribe to tool changes, which servers of the 2026 protocol send only on request."""
         with suppress(ListenNotSupportedError, SubscriptionLost, MCPError, TimeoutError):
             async with client.listen(tools_list_changed=True) as changes:
-                self._news.set()
+                self._changed.set()
                 async for _ in changes:
-                    self._news.set()
+                    self._changed.set()
 
     async def _list(self, client: Client) -> list[Listed]:
         tools: list[Listed] = []
@@ -139,7 +139,7 @@ class Connection:
         raise ConfigError(f"Its list of tools has not ended after {MAX_TOOLS:,} tools or pages.")
 
     async def _without_bad_tools(self, message: Any, call_next: Any) -> Any:
-        """The SDK would refuse the whole page."""
+        """Drop malformed tools from a listing, since the SDK would refuse the whole page."""
         result = await call_next(message)
         if message.method == "tools/list" and isinstance(result.get("tools"), list):
             return {**result, "tools": list(filter(self._is_well_formed, result["tools"]))}

@@ -1,4 +1,4 @@
-"""What became of one call on its way to a server, which the SDK's errors do not say.
+"""Records how far a call to an MCP server got, which the SDK's errors do not say.
 
 The SDK raises the same `MCPError` for a server's refusal as for a 504, a broken stream or bad JSON,
 and it follows a redirect by sending the call again.
@@ -16,8 +16,8 @@ import httpx2
 from mcp import MCPError
 from mcp_types import jsonrpc
 
-# With these a server says that it did not start on a request. The SDK makes up most other codes
-# too, and a server gives them to a tool that failed half way.
+# These codes mean that the server did not start on the request. Most other codes can also come
+# from the SDK itself, or from a tool that failed half way.
 _REFUSALS = {
     jsonrpc.METHOD_NOT_FOUND,
     jsonrpc.INVALID_PARAMS,
@@ -39,12 +39,12 @@ _CRASH = re.compile(
 class Exchange:
     repeatable: bool
     status: int | None = None
-    """Of the latest HTTP response to the call."""
+    """The status of the latest HTTP response to the call."""
     begun: bool = False
-    """The server has answered with a result, if only to ask for another round."""
+    """Whether the server has sent a result, even one that only asks for another round."""
 
     def was_refused(self, error: MCPError) -> bool:
-        """Whether the error is the server's own word that the call did not run."""
+        """Whether the server itself said, with this error, that the call did not run."""
         if self.begun or is_crash(error.message):
             return False
         if self.status is None or self.status < 300:
@@ -70,7 +70,7 @@ def is_crash(text: str) -> bool:
 
 
 async def note_results(message: Any, call_next: Any) -> Any:
-    """Middleware for the SDK's client."""
+    """Mark the current call as begun when a result arrives. This is middleware for the SDK."""
     result = await call_next(message)
     if message.method == "tools/call" and (exchange := _current.get()):
         exchange.begun = True
@@ -90,7 +90,7 @@ class HttpClient(httpx2.AsyncClient):
                 self._endpoint = request.url
             return response
         if not exchange.repeatable:
-            # Many servers redirect every request, to add a slash. Earlier ones have shown where to.
+            # Many servers redirect every request to add a slash, so use the last URL that worked.
             request.url = self._endpoint or request.url
         # An earlier status says nothing about this request, should it get no response.
         exchange.status = None

@@ -1,4 +1,4 @@
-"""MCP's definitions and results in our terms."""
+"""Translates MCP's tool definitions and results into those of toolbus."""
 
 import base64
 import json
@@ -15,7 +15,7 @@ from toolbus.wire.attachments import Attachment
 
 
 def options_for(tool: mcp.Tool, server: Server) -> Options:
-    """What a tool says of itself counts only if its server is trusted."""
+    """Return a tool's options. Its own annotations count only if its server is trusted."""
     hints = tool.annotations if server.trusted else None
     effect = server.effect_of(tool.name)
     if effect is None and hints and hints.read_only_hint:
@@ -30,7 +30,7 @@ def options_for(tool: mcp.Tool, server: Server) -> Options:
 
 
 async def guarded(value: Any, guards: Sequence[Guard], context: Context) -> Any:
-    """The value with each description and title as the guards leave it, at any depth."""
+    """Return the value with the guards applied to each description and title, at any depth."""
     if isinstance(value, list):
         return [await guarded(item, guards, context) for item in value]
     if not isinstance(value, dict):

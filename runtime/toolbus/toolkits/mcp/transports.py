@@ -52,7 +52,7 @@ async def _over_http(server: Server) -> AsyncIterator[Any]:
 
 @asynccontextmanager
 async def _as_child(name: str, server: Server) -> AsyncIterator[Any]:
-    """Besides its `env` it gets only the likes of PATH and HOME, and so none of our keys."""
+    """Start the server with only its `env` and basics such as PATH, so it gets none of our keys."""
     parameters = StdioServerParameters(
         command=expand(server.command or ""),
         args=list(map(expand, server.args)),
@@ -67,7 +67,7 @@ async def _as_child(name: str, server: Server) -> AsyncIterator[Any]:
 
 
 def _log_lines(name: str, pipe: int) -> None:
-    """Through the log, which masks secrets and keeps control characters from the terminal."""
+    """Log a server's stderr. The log masks secrets and keeps control codes from the terminal."""
     with os.fdopen(pipe, errors="replace") as lines:
         while line := lines.readline(64 * KIB):
             log.info("%s says: %s", name, line.rstrip())
