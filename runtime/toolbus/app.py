@@ -3,6 +3,7 @@
 import importlib
 import importlib.machinery
 import importlib.util
+import os
 import re
 import sys
 import sysconfig
@@ -20,7 +21,7 @@ from toolbus.errors import ConfigError
 from toolbus.tools import Tool, Toolkit
 
 _LIBRARIES = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
-_LIBRARY_PREFIXES = (str(Path(__file__).parent), *_LIBRARIES, "<")
+_LIBRARY_PREFIXES = (*(f"{each}{os.sep}" for each in (Path(__file__).parent, *_LIBRARIES)), "<")
 
 Named = TypeVar("Named", Agent, Tool | Toolkit)
 

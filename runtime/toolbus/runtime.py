@@ -10,12 +10,14 @@ from toolbus.app import App, distinct_agents, distinct_tools
 from toolbus.blobs import open_blobs
 from toolbus.bus import Bus, is_embedded, open_bus
 from toolbus.client import Client
+from toolbus.client.client import client_on
 from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog, create_namespace, publish_agents
 from toolbus.roles.aggregator import aggregator
 from toolbus.roles.executor import executor
 from toolbus.roles.model_worker import model_worker
 from toolbus.roles.role import until_ready
 from toolbus.roles.threads import StallWatch, on_own_thread
+from toolbus.runs.reader import RunReader
 from toolbus.telemetry.tracing import start_tracing
 from toolbus.toolkits.code.kit import CodeMode
 from toolbus.tools import Tool, Toolkit
@@ -68,7 +70,7 @@ class Runtime:
             enter = stack.enter_async_context
             if self._embedded:
                 # All roles share this loop, so whatever blocks it stops their clocks alike.
-                client = Client._on(await enter(self._roles()))
+                client = client_on(RunReader(await enter(self._roles())))
             else:
                 await enter(on_own_thread(self._roles))
                 client = Client(self._url, namespace=self._namespace)
@@ -82,15 +84,15 @@ class Runtime:
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             bus = await enter(open_bus(self._url, self._namespace))
-            deployment = await create_namespace(bus, 1 if self._embedded else DEFAULT_PARTITIONS)
+            opened = await create_namespace(bus, 1 if self._embedded else DEFAULT_PARTITIONS)
             await publish_agents(bus, map(spec_of, self._agents))
             if self._embedded:
                 await self._retire_the_rest(bus)
             # Left in reverse, so the aggregator still answers while the workers drain.
-            roles = [await enter(aggregator(deployment, blobs=self._blobs))]
+            roles = [await enter(aggregator(opened, blobs=self._blobs))]
             if self._tools:
                 serving = executor(
-                    deployment,
+                    opened,
                     self._tools,
                     service=self._service,
                     lifespan=self._lifespan,
@@ -99,7 +101,7 @@ class Runtime:
                 )
                 roles.append(await enter(serving))
             working = model_worker(
-                deployment,
+                opened,
                 code_of(self._agents),
                 blobs=self._blobs,
                 drain_seconds=DRAIN_SECONDS,
@@ -108,7 +110,7 @@ class Runtime:
             roles.append(await enter(working))
             for role in roles:
                 await until_ready(role)
-            yield deployment
+            yield opened
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()

@@ -92,6 +92,21 @@ async def test_calls_that_hang_or_block_past_their_timeout_fail_the_health_probe
         await executor.ready()
 
 
+async def test_a_second_signal_ends_an_executor_whose_loop_is_blocked(stack, tmp_path):
+    executor = await stack.start("executor", APP).ready()
+    async with roles_besides_the_executor(stack) as client:
+        await client.submit("desk", f"export {tmp_path / 'never'}")
+        await executor.answers("/readyz", 503, "blocked its event loop")
+
+        async def has_ended():
+            executor.send_signal(signal.SIGTERM)
+            return executor.process.poll() is not None
+
+        await eventually(has_ended)
+
+    assert executor.process.returncode == -signal.SIGTERM
+
+
 async def test_no_role_is_ready_while_kafka_does_not_answer(tmp_path):
     require_kafka()
     with LocalKafka(tmp_path / "kafka") as kafka, Stack(kafka.url, tmp_path) as stack:

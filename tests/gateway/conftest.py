@@ -30,7 +30,7 @@ def open_gateway(client):
     async def open_one(tokens=None, webhook=None, port=0):
         async with AsyncExitStack() as stack:
             door = stack.enter_context(listen("127.0.0.1", port, tokens and read_tokens(tokens)))
-            await stack.enter_async_context(gateway(client._deployment, door, webhook))
+            await stack.enter_async_context(gateway(client._reader.namespace, door, webhook))
             http = httpx2.AsyncClient(base_url=door.url, trust_env=False, timeout=30)
             yield await stack.enter_async_context(http)
 

@@ -176,7 +176,7 @@ async def test_a_large_body_is_refused_before_it_ends(http, rest):
 
 
 async def test_too_many_waiting_requests_are_refused(http, monkeypatch):
-    monkeypatch.setattr("toolbus.gateway.mirror.MAX_WATCHERS", 1)
+    monkeypatch.setattr("toolbus.gateway.reader.MAX_WATCHERS", 1)
     run = await submit(http, "Pay.")
     stream = events(http, run)
     await anext(stream)

@@ -7,8 +7,10 @@ from tests.support.processes import toolbus
 from tests.support.records import read_topic
 from tests.support.runtime import report
 from tests.support.waiting import eventually, next_event
-from toolbus import Client, ConfigError, tool
+from toolbus import ConfigError, tool
 from toolbus.bus import Partition
+from toolbus.client.client import client_on
+from toolbus.runs.reader import RunReader
 from toolbus.testing import ScriptedModel, call
 from toolbus.wire import inbox
 from toolbus.wire.base import encode
@@ -63,7 +65,7 @@ async def test_a_run_goes_on_through_a_rotation_and_unsigned_records_do_nothing(
 
     monkeypatch.setenv("TOOLBUS_SIGNING_KEY", f"{NEW},{OLD}")
     async with runtime(model, pay, **place) as client:
-        keyless = replace(client._deployment, keyring=Keyring())
+        keyless = replace(client._reader.namespace, keyring=Keyring())
         forged = [inbox.Decision(id=asked.call, approve=True), inbox.Cancel(id=handle.id)]
         await asyncio.gather(*map(keyless.post, forged))
 
@@ -71,7 +73,7 @@ async def test_a_run_goes_on_through_a_rotation_and_unsigned_records_do_nothing(
             return len(await read_topic(client._bus, "dead-letters")) == 2
 
         await eventually(both_are_set_aside)
-        async with Client._on(keyless) as stranger:
+        async with client_on(RunReader(keyless)) as stranger:
             with pytest.raises(ConfigError, match="TOOLBUS_SIGNING_KEY is not set here"):
                 await stranger.submit("agent", "Go.")
         await client.decide(asked.call, True, by="Grace")
@@ -97,7 +99,9 @@ async def test_what_executors_may_write_to_carries_no_result_and_no_agent(runtim
         asked = await next_event(handle, "approval_requested")
         fake = RunResult(id=handle.id, conversation="c", agent="agent", status="completed")
         ending = RunFinished(run=handle.id, seq=asked.seq + 1, at=0, result=fake)
-        await client._deployment.send_events(DELTAS, handle.id, encode(EventBatch(events=[ending])))
+        await client._reader.namespace.send_events(
+            DELTAS, handle.id, encode(EventBatch(events=[ending]))
+        )
         letter = DeadLetter(
             topic="agents", partition=0, offset=0, key="agent", cause="", value_base64=""
         )

@@ -18,7 +18,7 @@ from toolbus.client import messages
 from toolbus.dev import evaluation
 from toolbus.fold import runs, size, steps, sub_agents, timers, turns
 from toolbus.fold.results import ERROR_CHARS, SUMMARY_CHARS
-from toolbus.gateway import mirror, protection
+from toolbus.gateway import protection, reader
 from toolbus.gateway.routes import common
 from toolbus.providers.failures import Reason
 from toolbus.roles import dead_letters, deltas
@@ -71,7 +71,7 @@ LIMITS = {
     "Back-off between retries, before jitter": timers.LONGEST_DELAY,
     "Body of a request to the gateway": protection.MAX_BODY_BYTES,
     "Items in a page": common.MAX_PAGE,
-    "Streams and waiting submits on a gateway": mirror.MAX_WATCHERS,
+    "Streams and waiting submits on a gateway": reader.MAX_WATCHERS,
     "Kafka record batch": topics.MAX_BATCH_BYTES,
     "Unacknowledged records in a process": MAX_BACKLOG_BYTES,
     "Connecting to Kafka": admin.CONNECT_SECONDS,

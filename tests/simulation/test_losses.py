@@ -92,6 +92,27 @@ async def test_a_running_aggregator_notices_a_rollback_and_keeps_what_it_remembe
 
 
 @simulated
+async def test_a_run_whose_first_event_was_lost_keeps_its_input_and_its_tenant(world):
+    client = await world.open(partitions=1)
+    backup, text = world.broker.back_up(), request([step("wire", "a")])
+    options = {"conversation": "ada", "context": {"tenant": "acme"}}
+    started = await client.submit("agent", text, **options)
+    queued = await client.submit("agent", request(), **options)
+    await next_event(started, "approval_requested")
+    await asyncio.sleep(3)
+
+    world.broker.roll_back(backup)
+    await asyncio.sleep(10)
+    await restart(world, accept_loss=True)
+
+    index = await load_index(world.bus)
+    for handle, given in ((started, text), (queued, request())):
+        view = index.view(handle.id)
+        assert view.final.reason == "data_loss"
+        assert (view.submitted.input, view.submitted.context) == (given, {"tenant": "acme"})
+
+
+@simulated
 async def test_a_declared_loss_fails_every_open_run_once(world):
     backup, handle, call = await lose_an_approved_write(world, partitions=2)
     for replica in world.alive():

@@ -68,8 +68,13 @@ class Users:
             ]
             for decision in decisions:
                 decision.cancel()
-        self.results.append(await handle.result())
-        return self.results[-1]
+        self.results.append(result := await handle.result())
+        if result.reason == "conversation_too_large" and not result.turns:
+            # A refusal is not remembered, so the bus's repeat of the message may yet be accepted.
+            # Nobody would answer that run's approvals.
+            await asyncio.sleep(60)
+            await _insist(handle.cancel)
+        return result
 
     async def _decide(self, call, approves):
         approve = approves or self._random.random() < 0.7

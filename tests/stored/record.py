@@ -41,7 +41,7 @@ async def record(folder):
         for account in ("Zoë", "savings"):
             await next_event(waiting, "approval_requested", arguments={"account": account})
         await client.delete("never begun")
-        deployment = client._deployment
+        deployment = client._reader.namespace
         # Records of the remaining kinds, about work that is over.
         deployment.post(inbox.Cancel(id=done.id))
         deployment.post(inbox.Decision(id=f"{done.id}-1-1-0", approve=True, by="ada"))

@@ -1,4 +1,4 @@
-"""Showing a person the calls that wait, and passing on the decision."""
+"""The `approvals` commands, and the question that `toolbus run` asks at a terminal."""
 
 import asyncio
 import getpass
@@ -17,13 +17,12 @@ from toolbus.cli import options
 from toolbus.cli.display import Display
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, setting
 from toolbus.cli.output import local_time, print_json, print_rows, say
-from toolbus.cli.process import CONFIRM_SECONDS, existing_client, open_index, run_async
+from toolbus.cli.process import existing_client, open_index, run_async
 from toolbus.client import Client
+from toolbus.client.client import reader_of
 from toolbus.errors import NotFound
 from toolbus.runs import OpenApproval
-from toolbus.runs.view import check_decision
 from toolbus.wire.events import ApprovalRequested
-from toolbus.wire.ids import run_of
 from toolbus.wire.inbox import Decision
 from toolbus.wire.text import encodable, printable
 
@@ -118,20 +117,17 @@ async def decide(
     url: str, namespace: str, call: str, approve: bool, by: str | None, reason: str
 ) -> str:
     """Returns what became of the decision."""
-    by, clock = encodable(by or _login()), asyncio.get_running_loop().time
+    by = encodable(by or _login())
     async with existing_client(url, namespace) as client:
         await client.decide(call, approve, by=by, reason=reason)
         ours = Decision(id=call, approve=approve, by=by, reason=encodable(reason))
-        give_up = 0 if is_embedded(url) else clock() + CONFIRM_SECONDS
-        while clock() < give_up:
-            if check_decision(await (await client._history()).of(run_of(call)), ours):
-                return "approved" if approve else "denied"
-            await asyncio.sleep(0.1)
+        if not is_embedded(url) and await (await reader_of(client)).confirm(ours):
+            return "approved" if approve else "denied"
     return "recorded; it counts when an aggregator reads it"
 
 
 async def ask_and_decide(client: Client, request: ApprovalRequested, display: Display) -> None:
-    if request.call not in (await client._view(request.run)).approvals:
+    if request.call not in (await (await reader_of(client)).view(request.run)).approvals:
         return
     if sys.stdin.isatty() and sys.stderr.isatty():
         with display.suspended():

@@ -1,4 +1,4 @@
-"""Deleting a conversation, and seeing that it has gone."""
+"""`toolbus conversations delete`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,11 +12,13 @@ from toolbus.bus import Delivery, is_embedded
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
 from toolbus.cli.output import print_rows
-from toolbus.cli.process import CONFIRM_SECONDS, existing_client, run_async
+from toolbus.cli.process import existing_client, run_async
+from toolbus.client.client import reader_of
 from toolbus.client.messages import check_conversation
 from toolbus.errors import NotFound
 from toolbus.roles.aggregator import aggregator
 from toolbus.runs.history import events_in
+from toolbus.runs.reader import CONFIRM_SECONDS
 from toolbus.wire.events import ConversationDeleted
 from toolbus.wire.ids import key_of_conversation
 from toolbus.wire.topics import EVENTS
@@ -33,15 +35,15 @@ async def erase(url: str, namespace: str, name: str, blobs: str | None) -> str:
 
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(existing_client(url, namespace))
-        deployment = await client._open()
-        partition = deployment.partition(EVENTS, key)
-        end = (await deployment.bus.spans(EVENTS.name))[partition].end
-        stack.push_async_callback(deployment.bus.follow({partition: end}, read).close)
+        opened = (await reader_of(client)).namespace
+        partition = opened.partition(EVENTS, key)
+        end = (await opened.bus.spans(EVENTS.name))[partition].end
+        stack.push_async_callback(opened.bus.follow({partition: end}, read).close)
         await client.delete(name)
         if is_embedded(url):
             # No other process can be serving the file.
-            folding = aggregator(deployment, blobs=open_blobs(blobs, namespace))
-            await stack.enter_async_context(folding)
+            role = aggregator(opened, blobs=open_blobs(blobs, namespace))
+            await stack.enter_async_context(role)
         try:
             notice = await asyncio.wait_for(notices.get(), CONFIRM_SECONDS)
         except TimeoutError:

@@ -1,4 +1,4 @@
-"""What the dead-letter commands do on the bus, as rows to print."""
+"""The `dead-letters` commands."""
 
 import base64
 from collections.abc import Sequence
@@ -86,8 +86,8 @@ async def _read(bus: Bus) -> dict[str, _Found]:
 
 
 async def letter_rows(url: str, namespace: str, limit: int) -> Rows:
-    async with existing_namespace(url, namespace) as deployment:
-        found = await _read(deployment.bus)
+    async with existing_namespace(url, namespace) as opened:
+        found = await _read(opened.bus)
     return [
         {
             "id": id,
@@ -100,30 +100,28 @@ async def letter_rows(url: str, namespace: str, limit: int) -> Rows:
 
 
 async def _replay_all(url: str, namespace: str, ids: Sequence[str] | None) -> Rows:
-    async with existing_namespace(url, namespace) as deployment:
-        found = await _read(deployment.bus)
+    async with existing_namespace(url, namespace) as opened:
+        found = await _read(opened.bus)
         for id in ids or ():
             if id not in found:
                 raise NotFound(f"There is no dead letter {id!r}. See `toolbus dead-letters list`.")
         chosen = ids or [id for id, each in found.items() if not each.letter.replayed]
-        return [
-            {"id": id, "outcome": await _replay(deployment, id, found[id].letter)} for id in chosen
-        ]
+        return [{"id": id, "outcome": await _replay(opened, id, found[id].letter)} for id in chosen]
 
 
-async def _replay(deployment: Namespace, id: str, letter: DeadLetter) -> str:
+async def _replay(opened: Namespace, id: str, letter: DeadLetter) -> str:
     if not letter.complete:
         return "skipped: it was too large to keep whole"
     if letter.topic not in (INBOX.name, MODEL_REQUESTS.name) and not letter.topic.startswith(
         "tool."
     ):
         return "skipped: no role sets aside records of that topic, so it was forged"
-    bus, value = deployment.bus, _value(letter)
+    bus, value = opened.bus, _value(letter)
     partition = Partition(letter.topic, letter.partition)
     if letter.topic == INBOX.name:
         # Being on the wrong partition may be all that was wrong with it.
         with suppress(ValueError):
-            partition = deployment.partition(INBOX, Input.model_validate_json(value).id)
+            partition = opened.partition(INBOX, Input.model_validate_json(value).id)
     try:
         await acknowledged([bus.send(partition, letter.key, value)])
     except BusUnavailable as error:

@@ -9,7 +9,8 @@ import typer
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Format, Level, setting
 from toolbus.cli.process import load, run_async
-from toolbus.cli.roles import Placement, serve
+from toolbus.cli.roles import ServiceSettings, serve
+from toolbus.client.client import reader_of
 from toolbus.dev import reloading
 from toolbus.gateway.access import read_tokens
 from toolbus.gateway.server import gateway, listen
@@ -41,11 +42,11 @@ def run_gateway(
 ) -> None:
     """Serve the HTTP API and the console. The webhook is signed with TOOLBUS_WEBHOOK_SECRET."""
     hook = read_webhook(webhook) if webhook else None
-    with listen(host, port, read_tokens(tokens) if tokens else None) as door:
+    with listen(host, port, read_tokens(tokens) if tokens else None) as listener:
         serve(
             "Gateway",
-            lambda deployment, _: gateway(deployment, door, hook),
-            Placement(bus, namespace, partitions, create_topics, log_level, log_format),
+            lambda opened, _: gateway(opened, listener, hook),
+            ServiceSettings(bus, namespace, partitions, create_topics, log_level, log_format),
         )
 
 
@@ -72,9 +73,12 @@ def dev(
         runtime = runtime_of(load(app, mcp), bus, namespace, blobs)
         with listen(
             host, reloading.port_before() or port, read_tokens(tokens) if tokens else None
-        ) as door:
-            reloading.remember_port(door.listener.getsockname()[1])
-            async with runtime as client, gateway(await client._open(), door, hook):
+        ) as listener:
+            reloading.remember_port(listener.socket.getsockname()[1])
+            async with (
+                runtime as client,
+                gateway((await reader_of(client)).namespace, listener, hook),
+            ):
                 await reloading.until_change(sources)
 
     with suppress(KeyboardInterrupt):

@@ -1,8 +1,9 @@
-"""What a command's APP and --mcp stand for."""
+"""What commands share: running their event loop, loading an APP and opening a namespace."""
 
 import asyncio
 import signal
 import sys
+import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
@@ -13,15 +14,17 @@ from toolbus.agent import spec_of
 from toolbus.app import App, distinct_tools, load_app, service_name
 from toolbus.bus import is_embedded, open_bus
 from toolbus.client import Client
+from toolbus.client.client import client_on
 from toolbus.errors import ConfigError, NotFound
 from toolbus.namespace import Namespace, find_namespace
 from toolbus.runs import RunIndex, load_index
+from toolbus.runs.reader import RunReader
 from toolbus.telemetry.logs import configure_logging
 
 T = TypeVar("T")
 
-# How long a command waits to see that an aggregator has acted on it.
-CONFIRM_SECONDS = 5.0
+# A loop that has not taken up a signal by then is blocked, and the next signal ends the process.
+BLOCKED_SECONDS = 1.0
 
 
 def run_async(
@@ -35,16 +38,34 @@ def run_async(
     import uvloop
 
     async def cancellable() -> T:
-        task = asyncio.current_task()
-        assert task is not None
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        _cancel_on_signals()
         return await main
 
     try:
         return uvloop.run(cancellable())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
+
+
+def _cancel_on_signals() -> None:
+    """The loop's own signal handlers would never run while a tool blocks the loop."""
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    waiting_since: list[float] = []
+
+    def cancel() -> None:
+        waiting_since.clear()
+        assert task is not None
+        task.cancel()
+
+    def on_signal(number: int, _: object) -> None:
+        waiting_since.append(time.monotonic())
+        if loop.is_closed() or waiting_since[-1] - waiting_since[0] > BLOCKED_SECONDS:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        loop.call_soon_threadsafe(cancel)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
 
 
 def require_kafka(bus: str) -> None:
@@ -61,18 +82,18 @@ async def existing_namespace(url: str, namespace: str) -> AsyncIterator[Namespac
     if (file := url.removeprefix("sqlite:///")) != url and not Path(file).exists():
         raise NotFound(f"There is no file {file}. Check --bus.")
     async with open_bus(url, namespace) as bus:
-        deployment = await find_namespace(bus)
-        if deployment is None:
+        opened = await find_namespace(bus)
+        if opened is None:
             raise NotFound(
                 f"Namespace {namespace!r} does not exist on {url}. Check --namespace, or create "
                 "it by starting a role or with `toolbus agents apply APP`."
             )
-        yield deployment
+        yield opened
 
 
 @asynccontextmanager
 async def existing_client(url: str, namespace: str) -> AsyncIterator[Client]:
-    async with existing_namespace(url, namespace) as deployment, Client._on(deployment) as client:
+    async with existing_namespace(url, namespace) as found, client_on(RunReader(found)) as client:
         yield client
 
 
@@ -103,6 +124,6 @@ def choose_agent(app: str, loaded: App, wanted: str | None) -> str:
 
 @asynccontextmanager
 async def open_index(url: str, namespace: str, since: float = 0) -> AsyncIterator[RunIndex]:
-    async with existing_namespace(url, namespace) as deployment:
-        with closing(await load_index(deployment.bus, since)) as index:
+    async with existing_namespace(url, namespace) as opened:
+        with closing(await load_index(opened.bus, since)) as index:
             yield index

@@ -1,4 +1,4 @@
-"""The life of a service: start, report ready, and drain on a signal."""
+"""The commands that start a role, and a service's life: it starts, gets ready, and drains."""
 
 import asyncio
 import gc
@@ -47,6 +47,11 @@ Service = Annotated[
 ]
 
 
+log = logging.getLogger("toolbus")
+
+Start = Callable[[Namespace, Blobs | None], AbstractAsyncContextManager[Role]]
+
+
 def run_executor(
     app: Annotated[
         str | None, typer.Argument(metavar="[APP]", help="A Python file, or a module's name.")
@@ -85,15 +90,15 @@ def run_executor(
         say(f"Warning: an executor should not be given {KEY_VARIABLE}. It does not use it.")
     serve(
         f"Executor {name} ({', '.join(tool.name for tool in loaded.tools)})",
-        lambda deployment, blobs: executor(
-            deployment,
+        lambda opened, blobs: executor(
+            opened,
             loaded.tools,
             service=name,
             lifespan=loaded.lifespan,
             blobs=blobs,
             drain_seconds=drain,
         ),
-        Placement(
+        ServiceSettings(
             bus, namespace, partitions, create_topics, log_level, log_format, blobs, host, port
         ),
         runs_app=True,
@@ -130,14 +135,14 @@ def run_model_worker(
         code = code_of(load_app(app).agents)
     serve(
         "Model worker",
-        lambda deployment, blobs: model_worker(
-            deployment,
+        lambda opened, blobs: model_worker(
+            opened,
             code,
             concurrency=concurrency or DEFAULT_CONCURRENCY,
             blobs=blobs,
             drain_seconds=drain,
         ),
-        Placement(
+        ServiceSettings(
             bus, namespace, partitions, create_topics, log_level, log_format, blobs, host, port
         ),
         runs_app=bool(code),
@@ -162,20 +167,15 @@ def run_aggregator(
     """Keep the conversations, and bundle each turn's results."""
     serve(
         "Aggregator",
-        lambda deployment, blobs: aggregator(deployment, blobs=blobs, accept_loss=accept_loss),
-        Placement(
+        lambda opened, blobs: aggregator(opened, blobs=blobs, accept_loss=accept_loss),
+        ServiceSettings(
             bus, namespace, partitions, create_topics, log_level, log_format, blobs, host, port
         ),
     )
 
 
-log = logging.getLogger("toolbus")
-
-Start = Callable[[Namespace, Blobs | None], AbstractAsyncContextManager[Role]]
-
-
 @dataclass(frozen=True, slots=True)
-class Placement:
+class ServiceSettings:
     bus: str
     namespace: str
     partitions: int | None
@@ -185,23 +185,23 @@ class Placement:
     blobs: str | None = None
     host: str = ""
     port: int | None = None
-    """Of the probes."""
+    """The port of the probes."""
 
 
-def serve(title: str, start: Start, placement: Placement, *, runs_app: bool = False) -> None:
+def serve(title: str, start: Start, settings: ServiceSettings, *, runs_app: bool = False) -> None:
     """A role that `runs_app` calls the user's code, and leaves the main thread to that code."""
-    require_kafka(placement.bus)
+    require_kafka(settings.bus)
     start_tracing(f"toolbus-{title.partition(' (')[0].lower().replace(' ', '-')}")
     # A signal is how a service is meant to end.
     with suppress(KeyboardInterrupt):
-        serving = _serve(title, start, placement, runs_app)
-        run_async(serving, placement.log_level, placement.log_format)
+        serving = _serve(title, start, settings, runs_app)
+        run_async(serving, settings.log_level, settings.log_format)
 
 
-async def _serve(title: str, start: Start, placement: Placement, runs_app: bool) -> None:
+async def _serve(title: str, start: Start, settings: ServiceSettings, runs_app: bool) -> None:
     async with AsyncExitStack() as stack:
         stall = StallWatch(only_our_tasks=False)
-        service = partial(_service, title, start, placement, stall)
+        service = partial(_service, title, start, settings, stall)
         await stack.enter_async_context(on_own_thread(service) if runs_app else service())
         if runs_app:
             stack.enter_context(stall.watching())
@@ -210,10 +210,10 @@ async def _serve(title: str, start: Start, placement: Placement, runs_app: bool)
 
 @asynccontextmanager
 async def _service(
-    title: str, start: Start, placement: Placement, stall: StallWatch
+    title: str, start: Start, settings: ServiceSettings, stall: StallWatch
 ) -> AsyncIterator[None]:
     role: Role | None = None
-    blobs = open_blobs(placement.blobs, placement.namespace)
+    blobs = open_blobs(settings.blobs, settings.namespace)
 
     def stalled(limit: float) -> str | None:
         blocked = stall.seconds
@@ -228,22 +228,23 @@ async def _service(
         return (role.failure() or stalled(role.longest_stall())) if role else None
 
     async with AsyncExitStack() as stack:
-        if placement.port is not None:
-            probes = serve_probes(placement.host, placement.port, problem, failure)
+        if settings.port is not None:
+            probes = serve_probes(settings.host, settings.port, problem, failure)
             port = stack.enter_context(probes)
-            log.info("Probes are at http://%s:%d/readyz", placement.host, port)
-        bus = await stack.enter_async_context(open_bus(placement.bus, placement.namespace))
-        partitions = placement.partitions or DEFAULT_PARTITIONS
-        deployment = await create_namespace(bus, partitions, may_create=placement.create_topics)
-        role = await stack.enter_async_context(start(deployment, blobs))
-        # What has been loaded stays, and a run leaves no cycles behind, so look for them seldom.
+            log.info("Probes are at http://%s:%d/readyz", settings.host, port)
+        bus = await stack.enter_async_context(open_bus(settings.bus, settings.namespace))
+        partitions = settings.partitions or DEFAULT_PARTITIONS
+        opened = await create_namespace(bus, partitions, may_create=settings.create_topics)
+        role = await stack.enter_async_context(start(opened, blobs))
+        # What has been loaded stays, and a run leaves no reference cycles behind. So the garbage
+        # collector can skip the former, and run seldom.
         gc.freeze()
         gc.set_threshold(50_000, 20)
 
         async def say_when_ready() -> None:
             while problem():
                 await asyncio.sleep(0.05)
-            log.info("%s is ready in namespace %s", title, placement.namespace)
+            log.info("%s is ready in namespace %s", title, settings.namespace)
 
         stack.callback(asyncio.create_task(say_when_ready()).cancel)
         try:

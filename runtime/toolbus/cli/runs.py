@@ -1,4 +1,4 @@
-"""What the `runs` commands read from the bus, and how they show it."""
+"""The `runs` commands: list, show, export, stats, retry and cancel."""
 
 import json
 import re
@@ -16,6 +16,8 @@ from toolbus.cli import options, start
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
 from toolbus.cli.output import call_text, local_time, one_line, print_json, print_rows
 from toolbus.cli.process import existing_client, load, open_index, run_async
+from toolbus.client.client import reader_of
+from toolbus.client.messages import check_run_id
 from toolbus.errors import ConfigError
 from toolbus.runs import RunFilter
 from toolbus.runs.index import trajectories
@@ -36,6 +38,9 @@ OfConversation = Annotated[str | None, typer.Option(help="Only its runs.", metav
 Since = Annotated[
     str | None, typer.Option(help="Only runs of the last 30m, 6h or 2d, say.", metavar="AGE")
 ]
+
+
+_UNITS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY}
 
 
 def _filter(
@@ -154,9 +159,6 @@ def cancel(
     print_rows([{"run": run, "outcome": run_async(ask())}], ["run", "outcome"], as_json=json)
 
 
-_UNITS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY}
-
-
 def time_ago(age: str) -> float:
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd])", age.strip().lower())
     if not match:
@@ -182,7 +184,8 @@ async def print_runs(
 
 async def print_run(url: str, namespace: str, id: str, *, as_json: bool) -> None:
     async with existing_client(url, namespace) as client:
-        view = await client._view(id)
+        view = await (await reader_of(client)).view(check_run_id(id))
+        view = view if view.seq else RunView()
         run = view.result() or await client.get(id)
     waits = view.waiting_on()
     if as_json:

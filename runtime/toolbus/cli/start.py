@@ -1,4 +1,4 @@
-"""Following one run from the command line, to its result and exit code."""
+"""`toolbus run` and `submit`: following one run to its result and its exit code."""
 
 import asyncio
 import json

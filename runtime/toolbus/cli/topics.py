@@ -1,4 +1,4 @@
-"""What `topics plan` reads and prints."""
+"""`toolbus topics plan`."""
 
 import sys
 from collections.abc import Sequence

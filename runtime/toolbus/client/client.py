@@ -1,4 +1,4 @@
-"""`Client`: how an application talks to a deployment."""
+"""`Client`: how an application submits runs, looks them up and decides on their calls."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -7,13 +7,14 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from toolbus.bus import MAX_BACKLOG_BYTES, Bus, Delivery, acknowledged, check_name, open_bus
-from toolbus.client.handle import Handles, RunHandle
+from toolbus.bus import MAX_BACKLOG_BYTES, Bus, acknowledged, check_name, open_bus
+from toolbus.client.handle import RunHandle
 from toolbus.client.messages import check_call_id, check_conversation, check_run_id, new_message
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
-from toolbus.namespace import AgentCatalog, Namespace, find_namespace
+from toolbus.namespace import AgentCatalog, find_namespace
 from toolbus.runs.feed import Feed
-from toolbus.runs.history import RunHistories, unfolded_message
+from toolbus.runs.follower import RunFollower
+from toolbus.runs.reader import RunReader
 from toolbus.runs.view import RunView
 from toolbus.wire.attachments import Attachment
 from toolbus.wire.base import describe_problems
@@ -22,42 +23,33 @@ from toolbus.wire.ids import key_of_conversation, new_stamp, run_id, run_of
 from toolbus.wire.inbox import Cancel, Decision, Delete, Input, Message
 from toolbus.wire.reports import RunResult
 from toolbus.wire.text import encodable
-from toolbus.wire.topics import DELTAS, EVENTS, feed_group
+from toolbus.wire.topics import feed_group
 
 
 class Client:
     """Use as `async with Client("kafka://HOST:PORT") as client`. One serves any number of runs."""
 
     def __init__(self, bus: str, *, namespace: str = "toolbus") -> None:
-        self._url, self._namespace = bus, namespace
+        self._url, self._name = bus, namespace
         self._bus: Bus | None = None
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
-        self._deployment: Namespace | None = None
+        self._reader: RunReader | None = None
         self._agents: AgentCatalog | None = None
-        self._histories: RunHistories | None = None
-        self._handles = Handles()
         self._feeds: set[Feed] = set()
-        self._follows = True
-
-    @classmethod
-    def _on(cls, deployment: Namespace, *, follow: bool = True) -> Self:
-        """On a bus that is open already. Without `follow`, its handles get no events."""
-        client = cls("this bus", namespace=deployment.bus.namespace)
-        client._bus, client._deployment, client._follows = deployment.bus, deployment, follow
-        return client
 
     async def __aenter__(self) -> Self:
         self._bus = self._bus or await self._stack.enter_async_context(
-            open_bus(self._url, self._namespace)
+            open_bus(self._url, self._name)
         )
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._handles.close()
+        if self._reader:
+            await self._reader.close()
         for feed in list(self._feeds):
             await feed.close()
-        self._bus = self._deployment = self._agents = self._histories = None
+        self._bus = self._reader = self._agents = None
         await self._stack.aclose()
 
     async def submit(
@@ -115,16 +107,12 @@ class Client:
 
     async def get(self, run: str) -> RunResult:
         """A run as it stands now, open calls included."""
-        if result := (await self._view(run)).result():
-            return result
-        if message := await unfolded_message(await self._open(), run):
-            agent, conversation = message.agent.name, message.conversation
-            return RunResult(id=run, conversation=conversation, agent=agent, status="running")
-        # The aggregator may have got to it between the two looks.
-        if result := (await self._view(run)).result():
-            return result
+        view = await self._view(run)
+        if result := view.result():
+            # Until an aggregator has accepted the run, it has no time of submission.
+            return result if view.seq else result.model_copy(update={"submitted_at": None})
         raise NotFound(
-            f"There is no run {run} in namespace {self._namespace!r}. Check the id; "
+            f"There is no run {run} in namespace {self._name!r}. Check the id; "
             "a run is kept for as long as the `events` topic keeps records."
         )
 
@@ -182,7 +170,7 @@ class Client:
 
         Readers in one group share the runs. After a restart the last few events may come again.
         """
-        feed = Feed((await self._open()).bus, feed_group(check_name("group name", group)))
+        feed = Feed((await self._open()).namespace.bus, feed_group(check_name("group name", group)))
         self._feeds.add(feed)
         try:
             async for event in feed.events():
@@ -192,61 +180,64 @@ class Client:
             self._feeds.discard(feed)
 
     async def _view(self, run: str) -> RunView:
-        return RunView.of(await (await self._history()).of(check_run_id(run)))
-
-    async def _history(self) -> RunHistories:
-        deployment = await self._open()
-        self._histories = self._histories or RunHistories(deployment)
-        return self._histories
+        return await (await self._open()).view(check_run_id(run))
 
     async def _start(self, message: Message, *, may_repeat: bool = False) -> RunHandle:
-        deployment = await self._open()
-        if deployment.bus.backlog > MAX_BACKLOG_BYTES:
+        reader = await self._open()
+        if reader.namespace.bus.backlog > MAX_BACKLOG_BYTES:
             raise BusUnavailable("Too much is waiting to be sent to the bus. Submit again later.")
-        handle = RunHandle(deployment, await self._history(), message)
-        if self._follows:
-            self._handles.add(handle, until_answered=may_repeat)
+        await reader.start()
+        follower = reader.follow_submit(message, may_repeat=may_repeat)
         try:
             await self._post(message)
         except BusUnavailable as error:
             hint = f"If run {message.id} does start, submitting the same `id` again finds it."
             raise BusUnavailable(f"{error} {hint}") from None
-        return handle
+        return RunHandle(reader.namespace, follower, message.conversation)
 
     async def _post(self, record: Input) -> None:
-        deployment, agents = await self._open(), await self._catalog()
-        deployment.keyring.check_against(agents.accepted_keys)
-        await acknowledged([deployment.post(record)])
+        namespace, agents = (await self._open()).namespace, await self._catalog()
+        namespace.keyring.check_against(agents.accepted_keys)
+        await acknowledged([namespace.post(record)])
 
-    async def _open(self) -> Namespace:
+    async def _open(self) -> RunReader:
         if self._bus is None:
             raise ConfigError("The client is not open. Use it inside `async with`.")
-        self._deployment = self._deployment or await find_namespace(self._bus)
-        if self._deployment is None:
+        if self._reader is None and (namespace := await find_namespace(self._bus)):
+            self._reader = self._reader or RunReader(namespace)
+        if self._reader is None:
             raise NotFound(
-                f"Namespace {self._namespace!r} on {self._url} has no agents or runs. Check the "
+                f"Namespace {self._name!r} on {self._url} has no agents or runs. Check the "
                 "namespace, or publish an agent with `toolbus agents apply APP`."
             )
-        return self._deployment
+        return self._reader
 
     async def _catalog(self) -> AgentCatalog:
-        """Also starts the one reader of events and deltas, whose position precedes any submit."""
-        if self._agents:
-            return self._agents
         async with self._opening:
             if self._agents is None:
-                bus = (await self._open()).bus
-                agents = await self._stack.enter_async_context(AgentCatalog(bus))
-                if self._follows:
-                    spans = await bus.spans(DELTAS.name) | await bus.spans(EVENTS.name)
-                    ends = {each: span.end for each, span in spans.items()}
-                    self._stack.push_async_callback(bus.follow(ends, self._read).close)
-                self._agents = agents
+                bus = (await self._open()).namespace.bus
+                self._agents = await self._stack.enter_async_context(AgentCatalog(bus))
             return self._agents
 
-    async def _read(self, records: Sequence[Delivery]) -> None:
-        # A call's last progress is sent before its result, and would be dropped after it.
-        for record in sorted(records, key=lambda each: each.partition.topic != DELTAS.name):
-            if self._histories:
-                self._histories.note(record)
-            self._handles.note(record)
+
+# The rest is for toolbus's own runtime, commands and gateway. It is not public.
+
+
+def client_on(reader: RunReader) -> Client:
+    """A client on a bus that is open already. It closes the reader, but not the bus."""
+    client = Client("this bus", namespace=reader.namespace.bus.namespace)
+    client._bus, client._reader = reader.namespace.bus, reader
+    return client
+
+
+async def reader_of(client: Client) -> RunReader:
+    return await client._open()
+
+
+def follower_of(handle: RunHandle) -> RunFollower:
+    return handle._follower
+
+
+async def post(client: Client, record: Input) -> None:
+    """Sign a record and append it to `inbox`, without looking at its run first."""
+    await client._post(record)

@@ -1,7 +1,5 @@
 """A run's life: its message is accepted or refused, it waits for earlier runs, and it ends."""
 
-from typing import Any
-
 from toolbus.fold import sub_agents, texts
 from toolbus.fold.commands import Bundled, DeleteBlobs
 from toolbus.fold.draft import Draft
@@ -12,7 +10,7 @@ from toolbus.fold.state import Conversation, ParentLink, Run, RunEnd
 from toolbus.fold.trimming import trim_rejected
 from toolbus.wire import inbox
 from toolbus.wire.base import HOUR, MIB, JsonObject, tenant_of
-from toolbus.wire.events import ConversationDeleted, RunFinished, RunRepeated, RunSubmitted
+from toolbus.wire.events import ConversationDeleted, RunFinished, RunRepeated, submitted_event
 from toolbus.wire.ids import blob_folder, stamp_from, stamp_mark
 from toolbus.wire.inbox import Cancel, Delete, Message
 from toolbus.wire.reports import RunResult, status_for
@@ -80,14 +78,9 @@ def _remember_stamp(state: Conversation, record: Message | Delete) -> None:
 def announce(draft: Draft, message: Message) -> Run:
     stamp = 0 if draft.place.legacy else message.stamp or stamp_from(draft.place.position)
     link = ParentLink() if message.parent else None
-    run = Run(message=message, stamp=stamp, submitted_at=draft.now, parent_link=link)
-    draft.emit(RunSubmitted, run, **submitted_fields(message))
+    run = Run(message=message, stamp=stamp, seq=1, submitted_at=draft.now, parent_link=link)
+    draft.commands.append(submitted_event(message, stamp=stamp, seq=1, at=draft.now))
     return run
-
-
-def submitted_fields(message: Message) -> dict[str, Any]:
-    names = ("conversation", "input", "context", "parent")
-    return {name: getattr(message, name) for name in names} | {"agent": message.agent.name}
 
 
 def _refusal(draft: Draft, message: Message) -> RunEnd | None:

@@ -46,7 +46,7 @@ class _File(BaseModel, extra="forbid"):
 LOCAL = Caller(name="local", scopes=frozenset(("read", "submit", "approve")))
 
 Tokens = Mapping[bytes, Caller]
-"""By digest, so that the time of a lookup says nothing of a token."""
+"""Callers by their token's digest, so that the time a lookup takes reveals nothing."""
 
 
 def digest(token: str) -> bytes:

@@ -1,4 +1,4 @@
-"""The one form of every error."""
+"""The JSON form that every error of the API has."""
 
 import json
 from collections.abc import Mapping

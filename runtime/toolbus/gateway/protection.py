@@ -26,7 +26,8 @@ _HEADERS = [
 
 
 class Protection:
-    """Without tokens, whoever reaches the port may do anything, so a browser must not be lent."""
+    """Without tokens, whoever reaches the port may do anything. So requests that another site has
+    made a browser send are refused."""
 
     def __init__(self, app: ASGIApp, tokens: Tokens | None, local: Caller) -> None:
         self._app, self._tokens, self._local = app, tokens, local
@@ -40,11 +41,12 @@ class Protection:
         headers = Headers(scope=scope)
         try:
             self._check_site(headers)
-            # Before the body, so that a stranger cannot make us hold one.
+            # The token is checked before the body is read, so a stranger cannot fill the memory.
             if scope["path"].startswith("/v1"):
                 scope["caller"] = self._identify(headers)
                 receive = await _buffered(headers, receive)
-                # Every body is JSON, whatever `curl -d` calls it. Origin is what keeps forms out.
+                # Every body is read as JSON, whatever type `curl -d` gives it. Forms on other sites
+                # are kept out by their Origin header.
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
         except HttpError as problem:
             await problem.response()(scope, receive, send_with_headers)

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import uvicorn
 
-from toolbus.client import Client
+from toolbus.client.client import client_on
 from toolbus.errors import ConfigError
 from toolbus.gateway.access import LOCAL, Tokens, is_loopback
 from toolbus.gateway.api import build_api
-from toolbus.gateway.mirror import Mirror
 from toolbus.gateway.protection import Protection
+from toolbus.gateway.reader import IndexedReader
 from toolbus.gateway.routes.common import Backend
 from toolbus.gateway.webhook import Webhook, delivering
 from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
@@ -30,7 +30,7 @@ STOP_SECONDS = 10
 class Listener:
     """Where the gateway listens, and for whom."""
 
-    listener: socket.socket
+    socket: socket.socket
     url: str
     tokens: Tokens | None
 
@@ -60,33 +60,33 @@ class _Server(uvicorn.Server):
 
 @dataclass(frozen=True, slots=True)
 class _Gateway(Role):
-    mirror: Mirror
+    reader: IndexedReader
 
     def problem(self) -> str | None:
-        return None if self.mirror.is_filled else "reading the events topic"
+        return None if self.reader.is_filled else "reading the events topic"
 
 
 @asynccontextmanager
 async def gateway(
-    deployment: Namespace, door: Listener, webhook: Webhook | None = None
+    namespace: Namespace, listener: Listener, webhook: Webhook | None = None
 ) -> AsyncIterator[Role]:
-    bus = deployment.bus
+    bus = namespace.bus
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        mirror = await enter(Mirror(deployment))
-        client = await enter(Client._on(deployment, follow=False))
+        reader = await enter(IndexedReader(namespace))
+        client = await enter(client_on(reader))
         tools, agents = await enter(ToolCatalog(bus)), await enter(AgentCatalog(bus))
-        deployment.keyring.check_against(agents.accepted_keys)
+        namespace.keyring.check_against(agents.accepted_keys)
         if webhook:
             await enter(delivering(bus, webhook))
-        role = _Gateway(mirror)
+        role = _Gateway(reader)
 
         async def probe(path: str) -> ProbeAnswer:
             return await answer_probe(path, lambda: bus.problem() or role.problem())
 
-        api = build_api(Backend(deployment, client, mirror, tools, agents), probe)
+        api = build_api(Backend(namespace, client, reader, tools, agents), probe)
         config = uvicorn.Config(
-            Protection(api, door.tokens, LOCAL),
+            Protection(api, listener.tokens, LOCAL),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -97,11 +97,11 @@ async def gateway(
             timeout_graceful_shutdown=STOP_SECONDS,
         )
         server = _Server(config)
-        serving = asyncio.create_task(server.serve([door.listener]))
-        log.info("The console and the API are at %s", door.url)
+        serving = asyncio.create_task(server.serve([listener.socket]))
+        log.info("The console and the API are at %s", listener.url)
         try:
             yield role
         finally:
             server.should_exit = True
-            mirror.end_watches()
+            reader.close_followers()
             await serving

@@ -39,7 +39,7 @@ class Webhook:
     key: bytes = field(repr=False)
 
     def headers(self, id: str, body: bytes, now: int) -> dict[str, str]:
-        """By the Standard Webhooks specification."""
+        """The headers follow the Standard Webhooks specification."""
         signature = hmac.digest(self.key, f"{id}.{now}.".encode() + body, "sha256")
         return {
             "content-type": "application/json",
@@ -124,5 +124,5 @@ async def _post(http: httpx2.AsyncClient, webhook: Webhook, id: str, body: bytes
         ):
             return None if response.is_success else f"HTTP {response.status_code}"
     except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
-        # Not its words: the URL of a chat tool's webhook is a secret.
+        # The error's message is left out, since it has the URL, which may be a secret.
         return type(error).__name__

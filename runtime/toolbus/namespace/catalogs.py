@@ -1,4 +1,4 @@
-"""The declarations that a namespace has lost data. They outlast the process that noticed it."""
+"""The catalogs of tools and of agents, and declared losses. Each follows a compacted topic."""
 
 import asyncio
 import logging
@@ -170,7 +170,7 @@ _PREFIX = "@loss/"
 
 
 class Losses(Table[Loss]):
-    """They are kept in `agents`, which executors cannot write to."""
+    """The declarations that data was lost. They lie in `agents`, where executors cannot write."""
 
     def __init__(self, bus: Bus) -> None:
         super().__init__(bus, AGENTS, Decoder(Loss))
@@ -188,7 +188,7 @@ class Losses(Table[Loss]):
         return self.entries.get(f"{_PREFIX}{partition}")
 
     async def declare(self, cause: str, ends: Mapping[int, int] | None = None) -> None:
-        """For the given partitions and offsets, or else for every partition as it is now."""
+        """Declare a loss for the given partitions and offsets, or else for all as they are now."""
         if ends is None:
             spans = await self._bus.spans(INBOX.name)
             ends = {partition.number: span.end for partition, span in spans.items()}
@@ -198,7 +198,7 @@ class Losses(Table[Loss]):
         self.entries.update(losses)
 
     async def notice(self, partition: int, cause: str) -> None:
-        """What one partition has lost, the others may have lost where nobody can see it."""
+        """Declare a loss for every partition: the others may have lost data that nobody can see."""
         async with self._declaring:
             await self.sync()
             if not self.of(partition):

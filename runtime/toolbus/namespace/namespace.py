@@ -77,15 +77,15 @@ async def create_namespace(bus: Bus, partitions: int, *, may_create: bool = True
     async with _Layouts(bus, topics.TOOLS, Decoder(Layout)) as layouts:
         layout = layouts.entries.get(_LAYOUT_KEY)
         _check_alignment(counts, layout.inbox_partitions if layout else inbox)
-    deployment = Namespace(bus, counts, may_create, _keyring(bus))
-    # Who may not create topics may not be allowed to write this. An aggregator then does.
+    namespace = Namespace(bus, counts, may_create, _keyring(bus))
+    # A role that may not create topics may not be allowed to write this. An aggregator then does.
     if layout is None and may_create:
-        await record_layout(deployment)
-    return deployment
+        await record_layout(namespace)
+    return namespace
 
 
 async def find_namespace(bus: Bus) -> Namespace | None:
-    """For those who only use a deployment, and must not create one by a slip of the namespace."""
+    """It creates nothing, so that a mistyped name leaves no empty namespace behind."""
     counts = await bus.topics()
     if any(topic.name not in counts for topic in topics.CORE_TOPICS):
         return None
@@ -97,10 +97,10 @@ def _keyring(bus: Bus) -> Keyring:
     return Keyring.parse(os.environ.get(KEY_VARIABLE, ""), bus.namespace)
 
 
-async def record_layout(deployment: Namespace) -> None:
-    async with _Layouts(deployment.bus, topics.TOOLS, Decoder(Layout)) as layouts:
+async def record_layout(namespace: Namespace) -> None:
+    async with _Layouts(namespace.bus, topics.TOOLS, Decoder(Layout)) as layouts:
         if _LAYOUT_KEY not in layouts.entries:
-            inbox = deployment.partitions[topics.INBOX.name]
+            inbox = namespace.partitions[topics.INBOX.name]
             await layouts.write({_LAYOUT_KEY: Layout(inbox_partitions=inbox)})
 
 

@@ -1,4 +1,4 @@
-"""What `doctor` looks at."""
+"""The checks of `toolbus doctor`: the bus, the topics, the roles, the tools and the keys."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -84,7 +84,7 @@ def check_signing(keyring: Keyring, accepted: AcceptedKeys | None) -> Iterator[C
 def check_model_keys(
     variables: Mapping[str, str], environment: Mapping[str, str]
 ) -> Iterator[Check]:
-    """`variables` has the model that needs each."""
+    """`variables` maps each variable's name to a model that needs it."""
     for variable, model in variables.items():
         if not environment.get(variable, "").strip():
             problem = f"{variable}, which {model} needs, is not set in this shell."
@@ -133,17 +133,17 @@ async def examine(url: str, namespace: str) -> list[Check]:
             bus = await stack.enter_async_context(open_bus(url, namespace))
             checks.append(Check(step, "ok", f"Connected to {url}."))
             step = "topics"
-            deployment = await create_namespace(bus, DEFAULT_PARTITIONS, may_create=False)
+            found = await create_namespace(bus, DEFAULT_PARTITIONS, may_create=False)
             step = "access"
-            checks += await _examine(deployment)
+            checks += await _examine(found)
     except ToolbusError as error:
         problem, _, fix = str(error).partition(". ")
         checks.append(Check(step, "fail", f"{problem.rstrip('.')}.", fix))
     return checks
 
 
-async def _examine(deployment: Namespace) -> list[Check]:
-    bus = deployment.bus
+async def _examine(namespace: Namespace) -> list[Check]:
+    bus = namespace.bus
     async with ToolCatalog(bus) as tools, AgentCatalog(bus) as agents, Losses(bus) as losses:
         queues = [*ROLE_QUEUES.values(), *map(queue_of, tools.entries.values())]
         health, facts = await health_of(bus, queues), await bus.describe()
@@ -161,7 +161,7 @@ async def _examine(deployment: Namespace) -> list[Check]:
         Check("replication", "ok", "Any one broker can be lost."): check_replication(facts),
         Check("data", "ok", "No loss has been noticed."): check_data(losses.entries),
         Check("signing key", "ok", "The aggregators accept it."): check_signing(
-            deployment.keyring, agents.accepted_keys
+            namespace.keyring, agents.accepted_keys
         ),
         Check("model keys", "ok", "None is missing here."): check_model_keys(variables, os.environ),
         Check("roles", "ok", "Aggregators and model workers are running."): check_roles(health),

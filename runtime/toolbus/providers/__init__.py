@@ -6,7 +6,7 @@ is one, joins streamed events. To register an adapter, add it to `_ADAPTERS` in 
 folder and its SDK are imported only when a model needs them.
 """
 
-from toolbus.providers.base import Completion, Prompt, Provider, ProviderError
+from toolbus.providers.base import Completion, Prompt, Provider, ProviderError, TurnError
 from toolbus.providers.cost import Tariff, find_tariff
 from toolbus.providers.registry import KEY_VARIABLES, load_provider
 from toolbus.providers.strict import without_filler_nulls
@@ -18,6 +18,7 @@ __all__ = [
     "Provider",
     "ProviderError",
     "Tariff",
+    "TurnError",
     "find_tariff",
     "load_provider",
     "without_filler_nulls",

@@ -45,8 +45,8 @@ class Completion:
     usage: Usage = field(default_factory=Usage)
 
 
-class ProviderError(Exception):
-    """A model call failed. The message is for the run's owner: the cause and the next step."""
+class TurnError(Exception):
+    """A turn has failed. The message is for the run's owner: the cause and the next step."""
 
     def __init__(
         self, reason: str, message: str, *, retry: bool = False, retry_after: float | None = None
@@ -55,6 +55,10 @@ class ProviderError(Exception):
         self.reason = reason
         self.retry = retry
         self.retry_after = retry_after
+
+
+class ProviderError(TurnError):
+    """The turn has failed because of the provider, or of the way to it."""
 
 
 class Provider(Protocol):

@@ -1,4 +1,9 @@
-"""A worker's side of claims and leases."""
+"""A worker's side of claims and leases.
+
+Before work that must not run twice, a worker appends a claim to `inbox`, and waits for the
+aggregator's signal. While the work runs, it renews its lease. If the renewals stop, the aggregator
+takes the worker for lost: see `on_lapse` in `fold/calls.py` and in `fold/turns.py`.
+"""
 
 import asyncio
 import logging
@@ -32,11 +37,11 @@ _decode_signal: Decoder[Signal] = Decoder(Signal)
 
 
 class WorkerClaim:
-    """One delivery of a job, under a nonce that exists only in this process."""
+    """One delivery of a job. Its nonce exists only in this process, so no other can use a grant."""
 
-    def __init__(self, holds: "SignalListener", job: Job, ticket: OpenRecord) -> None:
+    def __init__(self, signals: "SignalListener", job: Job, entry: OpenRecord) -> None:
         self.nonce = secrets.token_hex(12)
-        self._holds, self._job, self._ticket = holds, job, ticket
+        self._signals, self._job, self._entry = signals, job, entry
         self._loop = asyncio.get_running_loop()
         self._granted = self._stopped = False
         self._signal: Signal | None = None
@@ -45,7 +50,7 @@ class WorkerClaim:
         self._began = self._renewed = self._loop.time()
         self._longest_silence = self._clock_offset = 0.0
 
-    def hear(self, signal: Signal, at: float) -> None:
+    def on_signal(self, signal: Signal, at: float) -> None:
         if signal.verdict == "granted":
             self._granted = True
         else:
@@ -56,7 +61,7 @@ class WorkerClaim:
 
     @property
     def latest_bus_time(self) -> float:
-        """Once the claim is answered: what the bus's clock shows now, at the most."""
+        """The latest time that the bus's clock can show now. It needs an answered claim."""
         return self._loop.time() + self._clock_offset
 
     @property
@@ -76,18 +81,20 @@ class WorkerClaim:
         return kind(id=self._job.id, attempt=self._job.attempt, nonce=self.nonce, **fields)
 
     def post(self, record: WorkerReport) -> asyncio.Future[None]:
-        return self._holds.deployment.post(record, Partition(INBOX.name, self._job.inbox_partition))
+        return self._signals.namespace.post(
+            record, Partition(INBOX.name, self._job.inbox_partition)
+        )
 
-    def vacate(self) -> None:
-        self._ticket.vacate()
+    def free_slot(self) -> None:
+        self._entry.free_slot()
 
     def _renew(self, kind: type[Claim | Lease], **fields: Any) -> asyncio.Future[None]:
-        """One at a time, so that an outage does not pile them up."""
+        """Only one renewal is unacknowledged at a time, so that an outage does not pile them up."""
         if self._renewal and self._renewal.done():
             self._renewal.result()
             self._renewal = None
         if self._renewal is None:
-            self._renewal = self.report(kind, worker=self._holds.address, **fields)
+            self._renewal = self.report(kind, worker=self._signals.address, **fields)
             self._renewal.add_done_callback(partial(self._on_renewed, self._loop.time()))
         return self._renewal
 
@@ -97,11 +104,11 @@ class WorkerClaim:
 
     async def _wait_for_news(self, seconds: float) -> None:
         self._news = self._loop.create_future()
-        alarm = self._loop.call_later(seconds, self._wake)
+        timer = self._loop.call_later(seconds, self._wake)
         try:
             await self._news
         finally:
-            alarm.cancel()
+            timer.cancel()
 
     async def _ask(self, **fields: Any) -> None:
         give_up = self._loop.time() + CLAIM_SECONDS
@@ -112,20 +119,20 @@ class WorkerClaim:
     async def is_wanted(self) -> bool:
         """Asks the aggregator about a job that may have killed a worker, or may have expired."""
         job, inquiry = self._job, None
-        if self._ticket.may_be_repeat or job.workers_lost:
+        if self._entry.may_be_repeat or job.workers_lost:
             inquiry = "redelivered"
         elif job.expires_at and job.expires_at < time.time():
             inquiry = "late"
         else:
             return True
-        with self._holds.hold(job, self._ticket) as asking:
+        with self._signals.claim_for(job, self._entry) as asking:
             await asking._ask(inquiry=inquiry)
         return not (asking._signal and asking._signal.inquiry and asking._stopped)
 
-    async def claim(
+    async def request(
         self, policy: ToolPolicy | None = None, arguments: JsonObject | None = None
     ) -> bool:
-        """Whether the work may run. It is asked once: after False the nonce is never used."""
+        """Claim the work, and say whether it may run. Call it at most once."""
         self._began = self._renewed = self._loop.time()
         try:
             await self._ask(policy=policy, arguments=arguments)
@@ -136,7 +143,7 @@ class WorkerClaim:
             log.warning("No aggregator answered the claim on %s; giving it back", self._job.id)
             await self.report(Release)
             return False
-        self._ticket.settle()
+        self._entry.mark_handled()
         return not self._stopped
 
     async def run(
@@ -161,11 +168,11 @@ class WorkerClaim:
             return task
         finally:
             if task.cancel():
-                self._ticket.straggler, self._ticket.deadline = task, deadline
+                self._entry.stopping, self._entry.deadline = task, deadline
 
     def _on_leased(self, ack: asyncio.Future[None]) -> None:
         if not ack.cancelled() and ack.exception() is None:
-            self._ticket.settle()
+            self._entry.mark_handled()
 
 
 class SignalListener:
@@ -173,17 +180,17 @@ class SignalListener:
 
     _follower: Follower
 
-    def __init__(self, deployment: Namespace) -> None:
-        self.deployment, self.bus = deployment, deployment.bus
+    def __init__(self, namespace: Namespace) -> None:
+        self.namespace, self.bus = namespace, namespace.bus
         key = secrets.token_hex(10)
-        self._partition = deployment.partition(SIGNALS, key)
+        self._partition = namespace.partition(SIGNALS, key)
         self.address = WorkerAddress(key=key, partition=self._partition.number)
         self._by_nonce: dict[str, WorkerClaim] = {}
         self._clock = asyncio.get_running_loop().time
         self._clock_offset = float("-inf")
 
     def earliest_bus_time(self) -> float:
-        """What the bus's clock shows now, at the least. This machine's own may be wrong."""
+        """The earliest time that the bus's clock can show now. This machine's may be wrong."""
         return self._clock() + self._clock_offset
 
     async def __aenter__(self) -> Self:
@@ -204,14 +211,14 @@ class SignalListener:
             except (Unreadable, NewerFormat) as error:
                 log.error("Ignoring a signal: %s", error)
                 continue
-            if hold := self._by_nonce.get(signal.nonce):
-                hold.hear(signal, record.at)
+            if claim := self._by_nonce.get(signal.nonce):
+                claim.on_signal(signal, record.at)
 
     @contextmanager
-    def hold(self, job: Job, ticket: OpenRecord) -> Iterator[WorkerClaim]:
-        hold = WorkerClaim(self, job, ticket)
-        self._by_nonce[name := nonce_hash(hold.nonce)] = hold
+    def claim_for(self, job: Job, entry: OpenRecord) -> Iterator[WorkerClaim]:
+        claim = WorkerClaim(self, job, entry)
+        self._by_nonce[name := nonce_hash(claim.nonce)] = claim
         try:
-            yield hold
+            yield claim
         finally:
             del self._by_nonce[name]

@@ -25,8 +25,8 @@ MAX_PROGRESS_PER_BATCH = 20
 class _Stream(ABC):
     """The first piece goes at once. Later ones gather until the record before is acknowledged."""
 
-    def __init__(self, deployment: Namespace, work: str) -> None:
-        self._deployment, self._run, self._stamp = deployment, run_of(work), stamp_of(work)
+    def __init__(self, namespace: Namespace, work: str) -> None:
+        self._namespace, self._run, self._stamp = namespace, run_of(work), stamp_of(work)
         self._loop = asyncio.get_running_loop()
         self._sending: asyncio.Task[None] | None = None
         self._closed = False
@@ -46,7 +46,7 @@ class _Stream(ABC):
         if events := self._take():
             batch = encode(EventBatch(events=events))
             with suppress(Unsendable):
-                await self._deployment.send_events(DELTAS, self._run, batch)
+                await self._namespace.send_events(DELTAS, self._run, batch)
         return bool(events)
 
     def close(self) -> None:
@@ -58,8 +58,8 @@ class _Stream(ABC):
 class TextStream(_Stream):
     """What is unsent at the end needs no flush: readers take it from the finished turn."""
 
-    def __init__(self, deployment: Namespace, request: ModelRequest) -> None:
-        super().__init__(deployment, request.id)
+    def __init__(self, namespace: Namespace, request: ModelRequest) -> None:
+        super().__init__(namespace, request.id)
         self.used = False
         self._turn, self._attempt = request.turn, request.attempt
         self._pieces: list[str] = []
@@ -88,15 +88,15 @@ class TextStream(_Stream):
 
 
 class ProgressStream(_Stream):
-    """Of a tool that reports faster than it can be sent, the latest messages are kept."""
+    """If a tool reports faster than its messages can be sent, only the latest are kept."""
 
-    def __init__(self, deployment: Namespace, call: str) -> None:
-        super().__init__(deployment, call)
+    def __init__(self, namespace: Namespace, call: str) -> None:
+        super().__init__(namespace, call)
         self._call = call
         self._messages: deque[tuple[float, str]] = deque(maxlen=MAX_PROGRESS_PER_BATCH)
 
     def add(self, text: str) -> None:
-        """From any thread."""
+        """It may be called from any thread."""
         first = not self._messages
         self._messages.append((time.time(), encodable(shorten(scrub(text), MAX_PROGRESS_CHARS))))
         if first and not self._closed:

@@ -12,10 +12,10 @@ JOIN_SECONDS = 60.0
 class Role(ABC):
     @abstractmethod
     def problem(self) -> str | None:
-        """Why it is not ready. None means announced and consuming."""
+        """Why the role is not ready, or None if it is."""
 
     def failure(self) -> str | None:
-        """Why only a restart will make it work again."""
+        """Why the role needs a restart, or None if it does not."""
         return None
 
     def longest_stall(self) -> float:

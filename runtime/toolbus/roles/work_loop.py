@@ -1,6 +1,6 @@
 """The consumer loop that model workers and executors share.
 
-Many records are in flight and finish in any order. Polling never stops; a full lane pauses its
+Many records are in flight and finish in any order. Polling never stops; a full queue pauses its
 partitions instead. Work that has started goes on through a rebalance.
 """
 
@@ -21,26 +21,6 @@ from toolbus.telemetry.logs import WORK
 from toolbus.wire.base import KIB, MIB, Decoder, NewerFormat, Unreadable
 from toolbus.wire.work import Job
 
-
-class OpenOffsets:
-    """For one partition, from its assignment to its revocation."""
-
-    def __init__(self) -> None:
-        self.committable: int | None = None
-        self._open: deque[int] = deque()
-        self._settled: set[int] = set()
-
-    def open(self, offset: int) -> None:
-        self._open.append(offset)
-
-    def settle(self, offset: int) -> None:
-        self._settled.add(offset)
-        while self._open and self._open[0] in self._settled:
-            first = self._open.popleft()
-            self._settled.remove(first)
-            self.committable = first + 1
-
-
 log = logging.getLogger(__name__)
 
 J = TypeVar("J", bound=Job)
@@ -55,33 +35,52 @@ HANDOVER_SECONDS = 2.5
 HUNG_SECONDS = 5.0
 
 
+class OpenOffsets:
+    """Records finish in any order, and a commit must not pass one that is still open."""
+
+    def __init__(self) -> None:
+        self.committable: int | None = None
+        self._open: deque[int] = deque()
+        self._handled: set[int] = set()
+
+    def open(self, offset: int) -> None:
+        self._open.append(offset)
+
+    def mark_handled(self, offset: int) -> None:
+        self._handled.add(offset)
+        while self._open and self._open[0] in self._handled:
+            first = self._open.popleft()
+            self._handled.remove(first)
+            self.committable = first + 1
+
+
 @dataclass(eq=False, slots=True)
 class OpenRecord:
-    """One record's place in the loop."""
+    """A record that was delivered, until it need not be delivered again and has freed its slot."""
 
     record: Delivery
-    ledger: OpenOffsets
-    on_settled: Callable[[], None]
+    offsets: OpenOffsets
+    on_handled: Callable[[], None]
     on_done: Callable[["OpenRecord"], None]
     has_slot: bool = False
-    settled: bool = False
+    is_handled: bool = False
     may_be_repeat: bool = False
     """The record was there before this worker got the partition, so another may have begun it."""
-    straggler: asyncio.Task[Any] | None = None
+    stopping: asyncio.Task[Any] | None = None
     """Work that was told to stop. It keeps the slot until it really has."""
     deadline: float = float("inf")
     """When that work should have ended, by the event loop's clock."""
 
-    def vacate(self) -> None:
+    def free_slot(self) -> None:
         """Call when only an acknowledgement is left to wait for."""
         self.on_done(self)
 
-    def settle(self) -> None:
+    def mark_handled(self) -> None:
         """Call once the inbox knows enough that the record need not be delivered again."""
-        if not self.settled:
-            self.settled = True
-            self.ledger.settle(self.record.offset)
-            self.on_settled()
+        if not self.is_handled:
+            self.is_handled = True
+            self.offsets.mark_handled(self.record.offset)
+            self.on_handled()
 
 
 @dataclass(slots=True)
@@ -110,26 +109,26 @@ class WorkLoop(Role, Generic[J]):
         self,
         bus: Bus,
         group: str,
-        lanes: Mapping[str, TopicQueue],
+        queues: Mapping[str, TopicQueue],
         decode: Decoder[J],
         handle: Callable[[J, OpenRecord], Awaitable[None]],
         earliest_bus_time: Callable[[], float],
     ) -> None:
         self._earliest_bus_time = earliest_bus_time
-        self._bus, self._lanes, self._decode, self._handle = bus, lanes, decode, handle
+        self._bus, self._queues, self._decode, self._handle = bus, queues, decode, handle
         self._loop = asyncio.get_running_loop()
-        self._ledgers: dict[Partition, OpenOffsets] = {}
+        self._offsets: dict[Partition, OpenOffsets] = {}
         self._committed: dict[Partition, int] = {}
         self._halted: dict[Partition, str] = {}
         self._tasks: dict[asyncio.Task[None], OpenRecord] = {}
-        self._stragglers: dict[asyncio.Task[Any], OpenRecord] = {}
+        self._stopping: dict[asyncio.Task[Any], OpenRecord] = {}
         self._suspect: OpenRecord | None = None
         self._ends_at_start: dict[Partition, int] = {}
         self._asking_ends: asyncio.Task[None] | None = None
         self._progress = asyncio.Event()
         self._uncommitted = asyncio.Event()
         self._committer = asyncio.create_task(self._keep_committing())
-        self._subscription = bus.subscribe(group, list(lanes), self)
+        self._subscription = bus.subscribe(group, list(queues), self)
 
     def problem(self) -> str | None:
         """Why the role is not ready, if it is not."""
@@ -143,17 +142,17 @@ class WorkLoop(Role, Generic[J]):
         """A thread cannot be stopped, so only a restart frees the slots of calls that hang."""
         overdue = self._loop.time() - HUNG_SECONDS
         hung = Counter(
-            ticket.record.partition.topic
-            for ticket in self._stragglers.values()
-            if ticket.deadline < overdue
+            entry.record.partition.topic
+            for entry in self._stopping.values()
+            if entry.deadline < overdue
         )
         for topic, count in hung.items():
-            if count >= self._lanes[topic].concurrency:
+            if count >= self._queues[topic].concurrency:
                 return f"all {count} slots of {topic} hold calls that hang past their timeout"
         return None
 
     def assigned(self, partitions: Collection[Partition]) -> None:
-        self._ledgers = {partition: OpenOffsets() for partition in partitions}
+        self._offsets = {partition: OpenOffsets() for partition in partitions}
         self._committed, self._halted, self._ends_at_start = {}, {}, {}
         if self._asking_ends:
             self._asking_ends.cancel()
@@ -162,7 +161,7 @@ class WorkLoop(Role, Generic[J]):
     async def _ask_ends(self) -> None:
         """Without an answer, every record counts as a possible repeat, which is only slower."""
         with suppress(BusUnavailable):
-            self._ends_at_start = await self._bus.ends(list(self._ledgers))
+            self._ends_at_start = await self._bus.ends(list(self._offsets))
 
     def reconnected(self) -> None:
         return
@@ -172,27 +171,25 @@ class WorkLoop(Role, Generic[J]):
             if record.partition not in self._halted:
                 self._admit(record)
         for topic in dict.fromkeys(record.partition.topic for record in records):
-            self._pump(topic)
+            self._start_waiting(topic)
 
     async def revoked(self) -> None:
-        for lane in self._lanes.values():
-            lane.waiting.clear()
-            lane.suspects.clear()
-            lane.waiting_bytes, lane.paused = 0, False
+        for queue in self._queues.values():
+            queue.waiting.clear()
+            queue.suspects.clear()
+            queue.waiting_bytes, queue.paused = 0, False
         try:
             async with asyncio.timeout(HANDOVER_SECONDS):
-                while not all(ticket.settled for ticket in self._tasks.values()):
+                while not all(entry.is_handled for entry in self._tasks.values()):
                     self._progress.clear()
                     await self._progress.wait()
         except TimeoutError:
             log.info("Handing over records that are still open; they will be delivered again")
         await self._commit()
-        self._ledgers = {}
+        self._offsets = {}
 
     def _admit(self, record: Delivery) -> None:
-        ticket = OpenRecord(
-            record, self._ledgers[record.partition], self._on_settled, self._on_done
-        )
+        entry = OpenRecord(record, self._offsets[record.partition], self._on_handled, self._on_done)
         try:
             job = self._decode(record.value)
         except NewerFormat as error:
@@ -202,102 +199,102 @@ class WorkLoop(Role, Generic[J]):
             log.error("%s", problem)
             return
         except Unreadable as error:
-            self._spawn(self._bury(ticket, str(error)), ticket)
+            self._spawn(self._dead_letter(entry, str(error)), entry)
         else:
-            lane = self._lanes[record.partition.topic]
+            queue = self._queues[record.partition.topic]
             is_suspect = (job.workers_lost or 0) >= SUSPECT_AFTER
-            (lane.suspects if is_suspect else lane.waiting).append((job, ticket))
-            lane.waiting_bytes += len(record.value or b"")
-        ticket.ledger.open(record.offset)
+            (queue.suspects if is_suspect else queue.waiting).append((job, entry))
+            queue.waiting_bytes += len(record.value or b"")
+        entry.offsets.open(record.offset)
 
-    def _pump(self, topic: str) -> None:
-        lane = self._lanes[topic]
-        while lane.running < lane.concurrency and lane.timer is None:
-            queue = lane.suspects if lane.suspects and not self._suspect else lane.waiting
-            if not queue:
+    def _start_waiting(self, topic: str) -> None:
+        queue = self._queues[topic]
+        while queue.running < queue.concurrency and queue.timer is None:
+            jobs = queue.suspects if queue.suspects and not self._suspect else queue.waiting
+            if not jobs:
                 break
-            job, ticket = queue[0]
+            job, entry = jobs[0]
             expired = job.expires_at is not None and job.expires_at < self._earliest_bus_time()
-            if lane.rate and not expired:
-                if (wait := lane.next_start - self._loop.time()) > 0:
-                    lane.timer = self._loop.call_later(wait, self._on_rate_timer, topic)
+            if queue.rate and not expired:
+                if (wait := queue.next_start - self._loop.time()) > 0:
+                    queue.timer = self._loop.call_later(wait, self._on_rate_timer, topic)
                     break
-                lane.next_start = self._loop.time() + 1 / lane.rate
-            queue.popleft()
-            lane.waiting_bytes -= len(ticket.record.value or b"")
+                queue.next_start = self._loop.time() + 1 / queue.rate
+            jobs.popleft()
+            queue.waiting_bytes -= len(entry.record.value or b"")
             if expired:
                 # The aggregator answers it with a timeout; running it would only slow the rest.
-                ticket.settle()
+                entry.mark_handled()
             else:
-                lane.running += 1
-                ticket.has_slot = True
-                end = self._ends_at_start.get(ticket.record.partition, float("inf"))
-                ticket.may_be_repeat = ticket.record.offset < end
-                self._suspect = ticket if queue is lane.suspects else self._suspect
-                self._spawn(self._work(job, ticket), ticket)
-        self._regulate(topic, lane)
+                queue.running += 1
+                entry.has_slot = True
+                end = self._ends_at_start.get(entry.record.partition, float("inf"))
+                entry.may_be_repeat = entry.record.offset < end
+                self._suspect = entry if jobs is queue.suspects else self._suspect
+                self._spawn(self._work(job, entry), entry)
+        self._pause_if_full(topic, queue)
 
     def _on_rate_timer(self, topic: str) -> None:
-        self._lanes[topic].timer = None
-        self._pump(topic)
+        self._queues[topic].timer = None
+        self._start_waiting(topic)
 
-    def _regulate(self, topic: str, lane: TopicQueue) -> None:
-        paused = lane.fullness >= (0.5 if lane.paused else 1)
-        if paused == lane.paused:
+    def _pause_if_full(self, topic: str, queue: TopicQueue) -> None:
+        paused = queue.fullness >= (0.5 if queue.paused else 1)
+        if paused == queue.paused:
             return
-        lane.paused = paused
-        for partition in self._ledgers:
+        queue.paused = paused
+        for partition in self._offsets:
             if partition.topic == topic and partition not in self._halted:
                 (self._subscription.pause if paused else self._subscription.resume)(partition)
 
-    def _spawn(self, work: Coroutine[Any, Any, None], ticket: OpenRecord) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None], entry: OpenRecord) -> None:
         task = self._loop.create_task(work)
-        self._tasks[task] = ticket
+        self._tasks[task] = entry
         task.add_done_callback(self._tasks.pop)
 
-    async def _work(self, job: J, ticket: OpenRecord) -> None:
+    async def _work(self, job: J, entry: OpenRecord) -> None:
         WORK.set(job.id)
         try:
-            await self._handle(job, ticket)
-            ticket.settle()
+            await self._handle(job, entry)
+            entry.mark_handled()
         except Exception as error:
             log.exception("Handling %s failed", job.id)
-            await self._bury(ticket, repr(error))
+            await self._dead_letter(entry, repr(error))
         finally:
-            self._leave(ticket)
-            if self._suspect is ticket:
+            self._leave(entry)
+            if self._suspect is entry:
                 self._suspect = None
-                for topic in self._lanes:
-                    self._pump(topic)
+                for topic in self._queues:
+                    self._start_waiting(topic)
 
-    def _on_done(self, ticket: OpenRecord) -> None:
+    def _on_done(self, entry: OpenRecord) -> None:
         # If the bus falls behind, slots stay taken, so that answers do not pile up.
         if self._bus.backlog < MAX_UNSENT_ANSWER_BYTES:
-            self._leave(ticket)
+            self._leave(entry)
 
-    def _leave(self, ticket: OpenRecord) -> None:
-        if not ticket.has_slot:
+    def _leave(self, entry: OpenRecord) -> None:
+        if not entry.has_slot:
             return
-        ticket.has_slot, topic = False, ticket.record.partition.topic
-        if ticket.straggler and not ticket.straggler.done():
-            self._stragglers[ticket.straggler] = ticket
-            ticket.straggler.add_done_callback(lambda task: self._free_slot(topic, task))
+        entry.has_slot, topic = False, entry.record.partition.topic
+        if entry.stopping and not entry.stopping.done():
+            self._stopping[entry.stopping] = entry
+            entry.stopping.add_done_callback(lambda task: self._free_slot(topic, task))
         else:
-            self._free_slot(topic, ticket.straggler)
+            self._free_slot(topic, entry.stopping)
 
-    def _free_slot(self, topic: str, straggler: asyncio.Task[Any] | None) -> None:
-        if straggler:
-            self._stragglers.pop(straggler, None)
-            if not straggler.cancelled() and (error := straggler.exception()):
+    def _free_slot(self, topic: str, stopping: asyncio.Task[Any] | None) -> None:
+        if stopping:
+            self._stopping.pop(stopping, None)
+            if not stopping.cancelled() and (error := stopping.exception()):
                 log.warning("Work that was told to stop then failed", exc_info=error)
-        self._lanes[topic].running -= 1
-        self._pump(topic)
+        self._queues[topic].running -= 1
+        self._start_waiting(topic)
 
-    async def _bury(self, ticket: OpenRecord, cause: str) -> None:
-        await send_dead_letter(self._bus, ticket.record, cause)
-        ticket.settle()
+    async def _dead_letter(self, entry: OpenRecord, cause: str) -> None:
+        await send_dead_letter(self._bus, entry.record, cause)
+        entry.mark_handled()
 
-    def _on_settled(self) -> None:
+    def _on_handled(self) -> None:
         self._progress.set()
         self._uncommitted.set()
 
@@ -309,15 +306,15 @@ class WorkLoop(Role, Generic[J]):
             await self._commit()
 
     async def _commit(self) -> None:
-        offsets = {
-            partition: ledger.committable
-            for partition, ledger in self._ledgers.items()
-            if ledger.committable and ledger.committable != self._committed.get(partition)
+        ready = {
+            partition: offsets.committable
+            for partition, offsets in self._offsets.items()
+            if offsets.committable and offsets.committable != self._committed.get(partition)
         }
-        if not offsets:
+        if not ready:
             return
-        if await self._subscription.commit(offsets):
-            self._committed.update(offsets)
+        if await self._subscription.commit(ready):
+            self._committed.update(ready)
         else:
             self._uncommitted.set()
 
@@ -332,8 +329,8 @@ class WorkLoop(Role, Generic[J]):
             for task in unfinished:
                 task.cancel()
             await asyncio.wait(unfinished)
-            if self._stragglers:
+            if self._stopping:
                 # Gives them a moment to clean up. A thread cannot be stopped, only left behind.
-                await asyncio.wait(list(self._stragglers), timeout=0.2)
-            for straggler in list(self._stragglers):
-                straggler.cancel()
+                await asyncio.wait(list(self._stopping), timeout=0.2)
+            for stopping in list(self._stopping):
+                stopping.cancel()

@@ -1,4 +1,4 @@
-"""What `events` says about runs."""
+"""Reading what `events` says about runs. `reader.py` is the way in for a single run."""
 
 from toolbus.runs.index import OpenApproval, RunFilter, RunIndex, RunSummary, Trajectory, load_index
 

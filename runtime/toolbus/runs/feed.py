@@ -75,11 +75,11 @@ class Feed:
         for partition in self._partitions:
             self._subscription.resume(partition)
         self._news.clear()
-        alarm = asyncio.get_running_loop().call_later(COMMIT_SECONDS, self._news.set)
+        timer = asyncio.get_running_loop().call_later(COMMIT_SECONDS, self._news.set)
         try:
             await self._news.wait()
         finally:
-            alarm.cancel()
+            timer.cancel()
 
     def _is_new(self, event: AnyEvent) -> bool:
         run, position = (event.run, event.stamp), position_of(event)

@@ -3,28 +3,24 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from contextlib import suppress
 
 from toolbus.bus import Bus, Delivery, Partition, Span, read_spans
 from toolbus.namespace import Namespace
 from toolbus.runs.view import latest_run
-from toolbus.wire.base import MIB, Decoder, NewerFormat, Unreadable
+from toolbus.wire.base import MIB, NewerFormat, Unreadable
 from toolbus.wire.events import AnyEvent, CallProgress, RunSubmitted, TextDelta, read_events
 from toolbus.wire.ids import conversation_key
-from toolbus.wire.inbox import Message
-from toolbus.wire.topics import AGGREGATOR_GROUP, DELTAS, EVENTS, INBOX
+from toolbus.wire.topics import DELTAS, EVENTS
 
 log = logging.getLogger(__name__)
 
 FIRST_WINDOW = 500
-# Between the clocks of the brokers that lead `inbox` and `events`.
+# How far the clocks of the brokers that lead `inbox` and `events` may differ.
 CLOCK_SLACK = 5.0
 # Lookups come in bursts, as when a batch is submitted again. What one learns is kept for the next.
 KEEP_SECONDS = 60.0
 MAX_KEPT_BYTES = 64 * MIB
 MAX_KEPT_RUNS = 1_000_000
-
-_decode_message: Decoder[Message] = Decoder(Message)
 
 
 def events_in(record: Delivery) -> tuple[AnyEvent, ...]:
@@ -42,15 +38,15 @@ def events_in(record: Delivery) -> tuple[AnyEvent, ...]:
 class RunHistories:
     """Reads runs' events from the topic. Many lookups cost about as much as one pass over it."""
 
-    def __init__(self, deployment: Namespace) -> None:
-        self._deployment = deployment
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
         self._scans: dict[Partition, _Scan] = {}
         self._noted: dict[Partition, int] = {}
         self._expiries: dict[Partition, asyncio.TimerHandle] = {}
 
     async def of(self, run: str, end: int | None = None) -> list[AnyEvent]:
         """The run's events in order, up to the offset `end` at least, or else up to now."""
-        bus, partition = self._deployment.bus, self._deployment.partition(EVENTS, run)
+        bus, partition = self._namespace.bus, self._namespace.partition(EVENTS, run)
         known_end = self._scans[partition].end if partition in self._scans else 0
         if end is None:
             end = (await bus.ends([partition]))[partition]
@@ -58,9 +54,9 @@ class RunHistories:
             if end < known_end:
                 self._scans.pop(partition, None)
         scan = self._scans.get(partition)
-        share = self._deployment.partitions[EVENTS.name]
+        share = self._namespace.partitions[EVENTS.name]
         if not scan or scan.runs > MAX_KEPT_RUNS / share:
-            # Begun where the records that are noted have got to, it misses none of the later ones.
+            # The scan begins after the last record that was noted, so it misses no later one.
             start = max(end, self._noted.get(partition, 0))
             scan = self._scans[partition] = _Scan(bus, partition, start, MAX_KEPT_BYTES // share)
         self._keep_for_a_while(partition)
@@ -116,7 +112,7 @@ class _Scan:
                     return latest_run(found)
 
     async def _read_older(self) -> bool:
-        """Whether there was anything older to read."""
+        """Read an older stretch of the partition, and say whether there was one."""
         if self._has_oldest:
             return False
         first = (await self._bus.spans(EVENTS.name))[self._partition].start
@@ -165,19 +161,3 @@ class _Scan:
             self._bytes += len(record.value or b"")
         while self._bytes > self._max_bytes:
             self._bytes -= len(self._records.popitem(last=False)[1].value or b"")
-
-
-async def unfolded_message(deployment: Namespace, run: str) -> Message | None:
-    """The run's first record, if it lies where the aggregator may not have been yet."""
-    partition = deployment.partition(INBOX, run)
-    folded = (await deployment.bus.committed(AGGREGATOR_GROUP)).get(partition, 0)
-    start, end = (await deployment.bus.spans(INBOX.name))[partition]
-    found: list[Message] = []
-
-    def take(record: Delivery) -> None:
-        if run.encode() in (record.value or b""):
-            with suppress(Unreadable, NewerFormat):
-                found.append(_decode_message(record.value))
-
-    await read_spans(deployment.bus, {partition: Span(max(start, folded), end)}, take)
-    return next((message for message in found if message.id == run), None)

@@ -1,4 +1,4 @@
-"""Filling an index once, for a command."""
+"""An index of all runs, in a temporary SQLite file, for listing and counting them."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -29,6 +29,23 @@ from toolbus.wire.transcript import Usage
 INPUT_CHARS = 200
 
 
+_TABLES = """
+PRAGMA journal_mode = OFF;
+PRAGMA secure_delete = ON;
+CREATE TABLE events (run, seq, number, stamp, at, json, PRIMARY KEY (run, seq, number));
+CREATE TABLE runs (run PRIMARY KEY, at, agent, status, tenant, json);
+CREATE INDEX runs_by_time ON runs (at, run);
+CREATE TABLE approvals (call PRIMARY KEY, run, at, tenant, json);
+CREATE INDEX approvals_by_run ON approvals (run);
+CREATE TABLE calls (run, tool, failed, invalid, repeated, retried, duration, result_bytes);
+CREATE INDEX calls_by_run ON calls (run);
+"""
+
+
+# A run's summary is written once for each batch that changes it.
+_BATCH_EVENTS = 2000
+
+
 class RunSummary(Value):
     id: str
     conversation: str
@@ -36,7 +53,7 @@ class RunSummary(Value):
     status: RunStatus
     reason: str | None = None
     input: str
-    """Its start."""
+    """The start of the input."""
     submitted_at: float
     finished_at: float | None = None
     turns: int
@@ -48,7 +65,7 @@ class RunSummary(Value):
 
 class OpenApproval(Value):
     id: str
-    """Of the call."""
+    """The call's id."""
     run: str
     agent: str | None = None
     tool: str
@@ -112,18 +129,6 @@ def trajectories(view: RunView) -> list[Trajectory]:
         for call in run.calls
     ]
 
-
-_TABLES = """
-PRAGMA journal_mode = OFF;
-PRAGMA secure_delete = ON;
-CREATE TABLE events (run, seq, number, stamp, at, json, PRIMARY KEY (run, seq, number));
-CREATE TABLE runs (run PRIMARY KEY, at, agent, status, tenant, json);
-CREATE INDEX runs_by_time ON runs (at, run);
-CREATE TABLE approvals (call PRIMARY KEY, run, at, tenant, json);
-CREATE INDEX approvals_by_run ON approvals (run);
-CREATE TABLE calls (run, tool, failed, invalid, repeated, retried, duration, result_bytes);
-CREATE INDEX calls_by_run ON calls (run);
-"""
 
 Cursor = tuple[float, str]
 """The time and the id of the last item of a page."""
@@ -282,10 +287,6 @@ class RunIndex:
             "ORDER BY runs.at DESC LIMIT :limit"
         )
         return map(CallFacts._make, self._db.execute(query, wanted.values | {"limit": limit}))
-
-
-# A run's summary is written once for each batch that changes it.
-_BATCH_EVENTS = 2000
 
 
 async def load_index(bus: Bus, since: float = 0) -> RunIndex:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from toolbus.wire.base import Value
 from toolbus.wire.reports import CallReport
 
-# One row for all of them, as a model can invent any number.
+# Tools that do not exist share one row, since a model can invent any number of them.
 INVENTED = "(no such tool)"
 
 
@@ -28,10 +28,10 @@ class ToolStats(Value):
     tool: str
     calls: int
     error_rate: float
-    """Ended as `error`, `timeout` or `unknown`, which includes invalid arguments."""
+    """The calls that ended as `error`, `timeout` or `unknown`, invalid arguments included."""
     invalid_rate: float
     repeat_rate: float
-    """Were made before in an earlier turn of their run, with the same arguments."""
+    """The calls that an earlier turn of their run had made, with the same arguments."""
     retry_rate: float
     p50_seconds: float | None
     p95_seconds: float | None

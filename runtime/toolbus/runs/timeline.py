@@ -1,4 +1,4 @@
-"""One run's events in the order that makes sense, from two topics that keep none between them."""
+"""Putting one run's events in order. They come from two topics, and may repeat or overtake."""
 
 from collections import deque
 
@@ -23,7 +23,7 @@ class Timeline:
         self._early: deque[TextDelta | CallProgress] = deque(maxlen=MAX_EARLY_NOTICES)
         self._attempt = (0, 0)
         self._text: list[str] | None = None
-        """Of the attempt, while it lasts."""
+        """The text that the current attempt has streamed, or None between attempts."""
         self._length = 0
         self._calls_open: dict[str, bool] = {}
 
@@ -46,7 +46,7 @@ class Timeline:
             self._take_what_is_next()
 
     def begin_at_oldest(self) -> None:
-        """For a run whose first events have passed their retention."""
+        """Stop waiting for the run's first events, which may have passed their retention."""
         self._next = min(self._waiting, default=self._next)
         self._take_what_is_next()
 

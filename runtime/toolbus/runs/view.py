@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, Self
 
-from toolbus.errors import NotFound
 from toolbus.wire import events
-from toolbus.wire.inbox import Decision
 from toolbus.wire.reports import CallReport, RunResult
 from toolbus.wire.transcript import Usage
 
@@ -107,7 +105,7 @@ class RunView:
         )
 
     def waiting_on(self) -> list[str]:
-        """In words. Empty once the run has ended."""
+        """What the run waits for, in words. The list is empty once the run has ended."""
         if self.final:
             return []
         if not self.seq:
@@ -130,22 +128,11 @@ class RunView:
         return ["a model worker"]
 
 
-def check_decision(history: Iterable[events.AnyEvent], ours: Decision) -> bool:
-    """Whether it has counted yet. Raises `NotFound` if something else came first."""
-    for event in history:
-        if isinstance(event, events.ApprovalDecided) and event.call == ours.id:
-            if (event.approved, event.by, event.reason) == (ours.approve, ours.by, ours.reason):
-                return True
-            verb = "approved" if event.approved else "denied"
-            raise NotFound(f"{event.by or 'Somebody'} had already {verb} call {ours.id}.")
-        if isinstance(event, events.CallFinished) and event.report.id == ours.id:
-            raise NotFound(f"Call {ours.id} ended before the decision came: {event.report.error}")
-    return False
-
-
 def latest_run(found: Sequence[events.AnyEvent]) -> list[events.AnyEvent]:
-    """From what the topic holds under one run's id and its conversation's key, in the topic's
-    order: the events of the latest run that had this id, once each. Empty if it was deleted."""
+    """The events of the latest run that had an id, once each, or none if it was deleted.
+
+    `found` is what the topic holds under that id and its conversation's key, in the topic's order.
+    """
     firsts = dict.fromkeys(
         (event.at, type(event) is events.ConversationDeleted, event.stamp)
         for event in found

@@ -1,4 +1,4 @@
-"""A model that says what it was told to. It keeps no place in the script: the transcript does."""
+"""A model that follows a script, for tests. The transcript tells it which reply is next."""
 
 import inspect
 from collections import deque
@@ -40,13 +40,13 @@ class Seen:
     input: str
     """The latest user message."""
     attachments: tuple[Attachment, ...]
-    """Of that message."""
+    """The attachments of that message."""
     turn: int
     """Replies since that message, so 0 at a run's first turn."""
     results: list[SeenResult]
-    """Of the turn before, in call order."""
+    """The results of the turn before, in call order."""
     all_results: list[SeenResult]
-    """Of every turn since that message."""
+    """The results of every turn since that message."""
     inputs: list[str]
     """Every user message in the conversation."""
     instructions: str

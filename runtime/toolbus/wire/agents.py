@@ -1,4 +1,4 @@
-"""An agent as plain data."""
+"""The records of the `agents` topic: an agent as plain data, and a declared loss of data."""
 
 from typing import Any, Literal
 
@@ -39,7 +39,7 @@ class ModelSpec(Value):
 class ToolChoice(Value):
     mode: Literal["auto", "required", "none"] = "auto"
     among: tuple[str, ...] | None = None
-    """Real names of the only tools that may be called. "required" among one forces that tool."""
+    """The only tools that may be called. With "required", a single name forces that tool."""
 
 
 class RunLimits(Value):
@@ -78,7 +78,7 @@ class ApprovalRule(Value):
     tools: str
     """A name or a glob pattern."""
     when: str | None = None
-    """Names a function of the arguments. None means every call."""
+    """The name of a function that decides from the arguments. None means every call."""
 
 
 class Guards(Value):
@@ -123,7 +123,7 @@ class AgentSpec(Record):
 
 
 class Loss(Record):
-    """Kept beside the agents, one for each partition of `inbox`: the bus has lost data.
+    """Says that a partition of `inbox` may have lost data. There is one for each partition.
 
     No aggregator folds the partition until an operator has accepted the loss.
     """

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from toolbus.wire.base import Decoder, JsonObject, Record, Unreadable, Value
+from toolbus.wire.inbox import Message
 from toolbus.wire.reports import Approval, CallReport, RunResult
 from toolbus.wire.transcript import Usage
 
@@ -13,8 +14,8 @@ from toolbus.wire.transcript import Usage
 class EventBase(Value):
     run: str
     seq: int
-    """Counts from 1 in each run, with no gaps; readers drop repeats by it. 0 marks a notice,
-    which changes nothing and may come twice."""
+    """Counts from 1 in each run, with no gaps, so readers can drop repeats by it. An event with 0
+    is a notice: it changes nothing, and may come twice."""
     at: float
     stamp: int = 0
     """Tells apart runs that have the same id, such as before and after their conversation was
@@ -52,7 +53,7 @@ class TurnStarted(EventBase):
 
 
 class TurnRetrying(EventBase):
-    """The attempt is void: discard its text."""
+    """The attempt has failed, so discard the text that it has streamed."""
 
     type: Literal["turn_retrying"] = "turn_retrying"
     turn: int
@@ -80,7 +81,7 @@ class CallRequested(EventBase):
 
 
 class CallStarted(EventBase):
-    """A quick read finishes without one."""
+    """A call has begun to run. A read that ends before its first lease has no such event."""
 
     type: Literal["call_started"] = "call_started"
     call: str
@@ -110,13 +111,13 @@ class CallUsage(AddedEvent):
 
 
 class ApprovalRequested(Approval, EventBase):
-    """Also for the calls of an agent that this run has called."""
+    """A call waits for a person. It may be a sub-agent's call."""
 
     type: Literal["approval_requested"] = "approval_requested"
 
 
 class ApprovalClosed(EventBase):
-    """A call of an agent that this run has called waits no longer."""
+    """A sub-agent's call no longer waits for approval."""
 
     type: Literal["approval_closed"] = "approval_closed"
     call: str
@@ -257,11 +258,20 @@ def read_event(fields: object) -> AnyEvent | None:
     return None
 
 
+def submitted_event(message: Message, **fields: Any) -> RunSubmitted:
+    names = ("conversation", "input", "context", "parent")
+    given = {name: getattr(message, name) for name in names}
+    return RunSubmitted(run=message.id, agent=message.agent.name, **given | fields)
+
+
 Position = tuple[float, int]
 
 
 def position_of(event: AnyEvent) -> Position | None:
-    """Where an event comes in its run, by which readers drop repeats. Notices have no place."""
+    """Where an event comes in its run. Events without a number have no position.
+
+    This is the one rule for repeats: two events with the same run, stamp and position are the same.
+    """
     if isinstance(event, AddedEvent):
         return (event.after, event.number)
     # After a loss of data, a run's end may have a number that the reader has already seen.

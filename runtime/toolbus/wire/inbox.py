@@ -1,4 +1,7 @@
-"""Every input to a conversation. The broker's append time is the only clock they carry."""
+"""The records of `inbox`: everything that can change a conversation.
+
+They carry no time. The fold's only clock is the time at which the broker appended them.
+"""
 
 from typing import Annotated, Literal
 
@@ -43,12 +46,12 @@ class Message(Input):
     resumes: str | None = None
     """A failed run to take up from its last turn, instead of adding input."""
     parent: str | None = None
-    """The call of another agent, whose result this run's ending is."""
+    """For a sub-agent's run: the call that gets this run's answer as its result."""
     depth: int = 0
     stamp: Stamp | None = None
-    """Drawn for each submit. If the sender gives none, the aggregator derives one."""
+    """A random number for each submit. If the sender gives none, the aggregator derives one."""
     derived: bool = False
-    """toolbus made up the conversation's name for this tenant, so no other has a right to it."""
+    """toolbus derived the conversation's name for this tenant, so no other may use that name."""
 
 
 class Cancel(Input):
@@ -62,7 +65,7 @@ class Delete(Input):
 
     kind: Literal["delete"] = "delete"
     stamp: Stamp | None = None
-    """Drawn for each request, so that the bus's repeat of it spares a later conversation."""
+    """A random number. If the bus repeats this record, a later conversation is then spared."""
 
 
 class Abort(Input):
@@ -96,7 +99,7 @@ class Decision(Input):
 class TimerFired(Input):
     kind: Literal["timer"] = "timer"
     epoch: int
-    """Counts only while the owner of the timer is still in this epoch."""
+    """The timer is ignored unless its run, turn or call still has this epoch."""
 
 
 class Ending(Value):
@@ -106,13 +109,13 @@ class Ending(Value):
 
 
 class ChildReport(Input):
-    """From a run, to the call that started it."""
+    """A sub-agent's run reports to the call that started it."""
 
     kind: Literal["child_report"] = "child_report"
     number: int
-    """Counts from 1, to know a repeat."""
+    """It counts from 1, so that a repeat can be recognised."""
     spent: Usage
-    """Since the report before."""
+    """The usage since the report before."""
     waiting: tuple[Approval, ...] = ()
     ending: Ending | None = None
 
@@ -125,19 +128,20 @@ class WorkerAddress(Value):
 
 
 class WorkerReport(Input):
-    """A worker's word on one delivery of a turn or a call."""
+    """What a worker reports about one delivery of a turn or a call."""
 
     attempt: int
     nonce: str | None = Field(default=None, max_length=64)
-    """Drawn for this delivery, and held only in the worker's memory."""
+    """A random text that identifies this delivery. Only the worker's memory holds it."""
 
 
 Inquiry = Literal["redelivered", "late"]
-"""Another worker may have died of this job; or the job has expired by the worker's own clock."""
+"""Why a worker asks about a job: another worker may have died of it, or it seems to have
+expired."""
 
 
 class Claim(WorkerReport):
-    """Asks to run. Repeated until it is answered, which also keeps an unseen grant alive."""
+    """Asks to run. The worker repeats it until it is answered, and each repeat renews a grant."""
 
     kind: Literal["claim"] = "claim"
     nonce: str = Field(max_length=64)
@@ -222,7 +226,7 @@ class Turn(WorkerReport):
     guarded: tuple[Entry, ...] | None = None
     """The transcript's last entries, if guards rewrote them."""
     shown: str | None = None
-    """The text that callers get, if guards had a say in it."""
+    """The text that callers get, if the agent has output guards."""
     halt: Ending | None = None
     """Why the run stops with this turn."""
 
@@ -246,12 +250,12 @@ class TurnFailed(WorkerReport):
     retry: bool = False
     retry_after: float | None = None
     tried: bool = True
-    """False when the worker is sparing a failing provider, and has not called it."""
+    """False if the worker has not called the provider, because that has been failing."""
 
 
 Outcome = Literal["ok", "error", "invalid", "refused", "crashed", "timeout", "interrupted"]
-"""It returned; it raised `ToolError`; its arguments were invalid; its check refused them; it raised
-something else; it ran out of time; its executor had to stop."""
+"""In this order: the tool returned, it raised `ToolError`, its arguments were invalid, its check
+refused them, it raised something else, it ran out of time, or its executor had to stop."""
 
 
 class Result(WorkerReport):

@@ -1,4 +1,5 @@
-"""Signatures on `inbox` records, which executors can write to but must not speak for others in.
+"""Signatures on `inbox` records. Executors write to that topic, and must not be able to forge a
+message, a model's turn or an approval there.
 
 A signed record is the same JSON with `"sig"` as its first field: an HMAC of the record without it.
 """
@@ -22,7 +23,7 @@ _EXECUTORS_KINDS = (inbox.Claim, inbox.Lease, inbox.Release, inbox.Result, inbox
 
 
 class AcceptedKeys(Record):
-    """Kept beside the agents, so that a sender with the wrong key is told and not just ignored."""
+    """It is stored in `agents`, so that a sender with the wrong key gets an error."""
 
     kind: Literal["accepted_keys"] = "accepted_keys"
     ids: tuple[str, ...]
@@ -68,12 +69,12 @@ class Keyring:
 
 
 def is_executors(record: Record) -> bool:
-    """Model workers send these kinds too, but about turns, whose ids are shorter."""
+    """Whether an executor may send the record. The same kinds need a signature for a turn."""
     return isinstance(record, _EXECUTORS_KINDS) and is_call(record.id)
 
 
 def nonce_hash(nonce: str) -> str:
-    """As a signal names it. Every executor can read signals, and must not learn another's nonce."""
+    """Signals carry this hash, since every executor reads them and must not learn a nonce."""
     return hashlib.sha256(nonce.encode()).hexdigest()[:24]
 
 

@@ -1,4 +1,4 @@
-"""What a model is told about the tools that come with toolbus."""
+"""A tool as plain data, and the definitions of the tools that come with toolbus."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ Effect = Literal["read", "write", "irreversible"]
 
 
 class ToolDefinition(Value):
-    """What a model is told."""
+    """What a model is told about a tool."""
 
     name: str
     """The real name. A model sees `ids.portable_name(name)`."""
@@ -42,7 +42,7 @@ class Route(Value):
     """Where a tool's calls go."""
 
     topic: str = Field(pattern=r"^tool\.[A-Za-z0-9_-]{1,128}$")
-    """Without the namespace."""
+    """The topic's name, without the namespace."""
     partitions: int = Field(ge=1)
 
 
@@ -62,7 +62,7 @@ class ToolEntry(Record):
 
 
 class Layout(Record):
-    """Kept beside the tools, to notice a change that would send conversations astray."""
+    """The topics' partition counts. A change would move conversations away from their state."""
 
     kind: Literal["layout"] = "layout"
     inbox_partitions: int

@@ -20,7 +20,7 @@ class Topic:
     retention: float | None = None
     """Seconds. None keeps the last record of each key for ever."""
     partitions: int | None = None
-    """None takes the deployment's number."""
+    """None means as many as `inbox` has."""
     queue: bool = False
     """One group reads it, and needs no record again once it has committed past it."""
 
@@ -32,7 +32,8 @@ class Topic:
     def config(self) -> dict[str, str]:
         shared = {
             "max.message.bytes": str(MAX_BATCH_BYTES),
-            # One clock for the fold, whatever the clocks of the machines that write.
+            # The broker stamps each record, which gives the fold one clock, whatever the writers'
+            # say.
             "message.timestamp.type": "LogAppendTime",
         }
         if self.retention is None:

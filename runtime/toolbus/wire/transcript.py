@@ -53,7 +53,7 @@ class CallOutput(Value):
     content: str
     """Never empty."""
     attachments: tuple[Attachment, ...] = ()
-    """Only on a success."""
+    """Only a successful call has any."""
     found: tuple[ToolDefinition, ...] | None = None
     """The tools that a search turned up, for an API that can load them."""
 
@@ -76,9 +76,9 @@ class Prefix(Value):
     tools: tuple[ToolDefinition, ...]
     """Sorted by name."""
     agents: tuple[str, ...] = ()
-    """Those of the tools that are agents."""
+    """The names of those tools that are agents."""
     built_in: tuple[str, ...] = ()
-    """Those that the model worker answers itself."""
+    """The names of those tools that the model worker answers itself."""
 
 
 class Usage(Value):

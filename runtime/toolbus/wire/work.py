@@ -1,4 +1,4 @@
-"""What workers are sent."""
+"""What workers are sent: requests, calls and signals. Also the record of a dead letter."""
 
 from typing import Annotated, Any, Literal
 
@@ -16,7 +16,7 @@ class Job(Record):
     attempt: int
     """Rises each time the aggregator sends the work again. A repeat of one record keeps it."""
     inbox_partition: int = Field(ge=0)
-    """Where to answer."""
+    """The partition of `inbox` to which the worker reports."""
     context: JsonObject = {}
     expires_at: float | None = None
     """Unix time, by the bus's clock, after which nobody waits for the work to start."""
@@ -29,7 +29,7 @@ class AgentJob(Job):
     prefix: Prefix | None = None
     """Absent when the worker is to pin one."""
     folder: str
-    """Of the conversation's blobs."""
+    """The folder of the conversation's blobs."""
 
 
 class ModelRequest(AgentJob):

@@ -1,17 +1,15 @@
 """Calls that wait for a person."""
 
-import asyncio
-from contextlib import suppress
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field, StrictBool
 
+from toolbus.client.client import post
 from toolbus.client.messages import check_call_id
 from toolbus.errors import NotFound
 from toolbus.gateway.errors import HttpError
 from toolbus.gateway.routes.common import (
-    CONFIRM_SECONDS,
     Approver,
     Back,
     Limit,
@@ -21,7 +19,6 @@ from toolbus.gateway.routes.common import (
     read_cursor,
 )
 from toolbus.runs import OpenApproval
-from toolbus.runs.view import check_decision
 from toolbus.wire.ids import run_of
 from toolbus.wire.inbox import Decision
 
@@ -45,8 +42,8 @@ async def list_approvals(
 ) -> Any:
     """The oldest first, each with all its arguments."""
     after = read_cursor(cursor) if cursor else None
-    await backend.mirror.catch_up()
-    found = backend.mirror.index.approvals(caller.tenant, limit + 1, after)
+    await backend.reader.catch_up()
+    found = backend.reader.index.approvals(caller.tenant, limit + 1, after)
     return page_of(found, limit, lambda each: f"{each.requested_at!r}_{each.id}")
 
 
@@ -66,17 +63,12 @@ async def decide(
         cause = f"{call.decided_by} has decided" if call.decided_by else f"it is {call.status}"
         raise HttpError(409, "not_waiting", f"Call {id} does not await approval: {cause}.")
     ours = Decision(id=id, approve=body.approve, by=caller.name, reason=body.reason or "")
-    with backend.mirror.watch(run_of(id)) as watch, suppress(TimeoutError):
-        await backend.client._post(ours)
-        try:
-            async with asyncio.timeout(CONFIRM_SECONDS):
-                async for event in watch.events():
-                    if check_decision([event], ours):
-                        status: Literal["approved", "denied"] = (
-                            "approved" if ours.approve else "denied"
-                        )
-                        return Decided(id=id, by=caller.name, status=status)
-        except NotFound as error:
-            raise HttpError(409, "not_waiting", str(error)) from None
+    await post(backend.client, ours)
+    try:
+        with backend.reader.watching():
+            if await backend.reader.confirm(ours):
+                return Decided(id=id, by=ours.by, status="approved" if ours.approve else "denied")
+    except NotFound as error:
+        raise HttpError(409, "not_waiting", str(error)) from None
     response.status_code = 202
     return Decided(id=id, by=caller.name, status="recorded")

@@ -46,10 +46,10 @@ async def list_tools(
     """By name."""
     await backend.tools.sync()
     entries = [entry for name, entry in sorted(backend.tools.entries.items()) if name > cursor]
-    health = await health_of(backend.deployment.bus, map(queue_of, entries[:limit]))
+    health = await health_of(backend.namespace.bus, map(queue_of, entries[:limit]))
     recent = RunFilter(tenant=caller.tenant, since=time.time() - STATS_SECONDS)
     stats = {
-        each.tool: each for each in tool_stats(backend.mirror.index.calls(recent, STATS_CALLS))
+        each.tool: each for each in tool_stats(backend.reader.index.calls(recent, STATS_CALLS))
     }
     found = []
     for entry in entries[: limit + 1]:

@@ -10,10 +10,11 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
 from toolbus.client import Client
+from toolbus.client.messages import check_run_id
 from toolbus.errors import ConfigError, NotFound
 from toolbus.gateway.access import Caller, Scope
 from toolbus.gateway.errors import HttpError
-from toolbus.gateway.mirror import Mirror
+from toolbus.gateway.reader import IndexedReader
 from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
 from toolbus.runs.index import Cursor
 from toolbus.runs.view import RunView
@@ -22,24 +23,21 @@ from toolbus.wire.base import tenant_of
 T = TypeVar("T")
 
 MAX_PAGE = 500
-# How long a request waits to see that an aggregator has acted on it.
-CONFIRM_SECONDS = 5.0
 
 
 @dataclass(frozen=True, slots=True)
 class Backend:
-    deployment: Namespace
+    namespace: Namespace
     client: Client
-    mirror: Mirror
+    reader: IndexedReader
     tools: ToolCatalog
     agents: AgentCatalog
 
     async def view_for(self, caller: Caller, run: str) -> RunView:
         """Another tenant's run looks like none at all."""
-        view = await self.mirror.view(run)
-        if view is None or not caller.sees(
-            tenant_of(view.submitted.context) if view.submitted else None
-        ):
+        view = await self.reader.view(check_run_id(run))
+        first = view.submitted
+        if not (first or view.seq) or not caller.sees(tenant_of(first.context) if first else None):
             raise NotFound(f"There is no run {run}. Check the id, or list runs with GET /v1/runs.")
         return view
 

@@ -1,7 +1,7 @@
 """Starting, reading, following and cancelling runs."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -9,13 +9,13 @@ from fastapi import APIRouter, Header, Query, Response
 from pydantic import Base64Bytes, BaseModel, Field, StrictBool
 from sse_starlette import EventSourceResponse
 
+from toolbus.client.client import follower_of, post
 from toolbus.client.messages import MAX_NAME_CHARS
 from toolbus.errors import NotFound
 from toolbus.gateway.access import Caller
 from toolbus.gateway.errors import HttpError
-from toolbus.gateway.mirror import Mirror
+from toolbus.gateway.reader import IndexedReader
 from toolbus.gateway.routes.common import (
-    CONFIRM_SECONDS,
     Back,
     Limit,
     Page,
@@ -25,6 +25,7 @@ from toolbus.gateway.routes.common import (
     read_cursor,
 )
 from toolbus.runs import RunFilter, RunSummary
+from toolbus.runs.reader import CONFIRM_SECONDS
 from toolbus.runs.view import RunView
 from toolbus.wire.attachments import MAX_ATTACHMENTS, Attachment
 from toolbus.wire.base import JsonObject, tenant_of
@@ -59,7 +60,7 @@ class Run(RunResult):
     input: str | None
     context: JsonObject
     waiting_on: list[str]
-    """In words."""
+    """What the run waits for, in words."""
 
 
 def _run_of(view: RunView) -> Run:
@@ -94,9 +95,9 @@ async def submit_run(
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=MAX_NAME_CHARS)] = None,
 ) -> Run:
     """Start a run. The same `Idempotency-Key` again gives the first run, and starts no other."""
-    context, mirror = _context_for(caller, body.context or {}), backend.mirror
+    context, reader = _context_for(caller, body.context or {}), backend.reader
     if body.wait:
-        mirror.check_room()
+        reader.check_room()
     handle = await backend.client.submit(
         body.agent,
         body.input,
@@ -106,27 +107,27 @@ async def submit_run(
         context=context,
         repin=body.repin,
     )
+    follower = follower_of(handle)
     if idempotency_key:
-        await mirror.catch_up(handle.id)
-        earlier = mirror.index.view(handle.id)
-        if earlier.seq and earlier.stamp != handle._own_stamp:
+        await reader.catch_up(handle.id)
+        if reader.index.view(handle.id).seq:
             # Its conversation may have forgotten the key since, and then this is a new run.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(CONFIRM_SECONDS):
-                    await mirror.answer_to(handle.id, handle._own_stamp or 0)
-        first = mirror.index.view(handle.id).submitted
+            await _wait(reader, anext(follower.events()), CONFIRM_SECONDS)
+        first = reader.index.view(handle.id).submitted
         if first and (first.agent, first.input) != (body.agent, encodable(body.input)):
             message = (
                 f"That Idempotency-Key started run {handle.id}, with other input. Use a new key."
             )
             raise HttpError(409, "key_reused", message)
     if body.wait:
-        await _until_end(mirror, handle.id, WAIT_SECONDS if body.wait is True else body.wait)
-    view = mirror.index.view(handle.id)
+        await _wait(reader, follower.result(), WAIT_SECONDS if body.wait is True else body.wait)
+    view = reader.index.view(handle.id)
     response.status_code = 200 if view.final else 202
     response.headers["Location"] = f"/v1/runs/{handle.id}"
     if view.result():
         return _run_of(view)
+    if follower.is_repeat:
+        raise follower.lost()
     known = {"id": handle.id, "conversation": handle.conversation, "agent": body.agent}
     waiting = {"status": "running", "waiting_on": view.waiting_on()}
     return Run.model_validate(
@@ -134,11 +135,9 @@ async def submit_run(
     )
 
 
-async def _until_end(mirror: Mirror, run: str, seconds: float) -> None:
-    with mirror.watch(run) as watch, suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            async for _ in watch.events():
-                continue
+async def _wait(reader: IndexedReader, awaited: Awaitable[object], seconds: float) -> None:
+    with reader.watching(), suppress(TimeoutError):
+        await asyncio.wait_for(awaited, seconds)
 
 
 @router.get("", response_model=Page[RunSummary])
@@ -155,8 +154,8 @@ async def list_runs(
     """The latest first."""
     wanted = RunFilter(agent, status, conversation, caller.tenant, since)
     before = read_cursor(cursor) if cursor else None
-    await backend.mirror.catch_up()
-    found = list(backend.mirror.index.runs(wanted, limit + 1, before))
+    await backend.reader.catch_up()
+    found = list(backend.reader.index.runs(wanted, limit + 1, before))
     return page_of(found, limit, lambda run: f"{run.submitted_at!r}_{run.id}")
 
 
@@ -181,14 +180,14 @@ async def follow_run(
     view = await backend.view_for(caller, id)
     if view.final and last_event_id >= view.seq:
         return Response(status_code=204)
-    backend.mirror.check_room()
-    return EventSourceResponse(_stream(backend.mirror, id, last_event_id), send_timeout=60)
+    backend.reader.check_room()
+    return EventSourceResponse(_stream(backend.reader, id, last_event_id), send_timeout=60)
 
 
-async def _stream(mirror: Mirror, run: str, after: int) -> AsyncIterator[bytes]:
+async def _stream(reader: IndexedReader, run: str, after: int) -> AsyncIterator[bytes]:
     reached = 0
-    with mirror.watch(run) as watch:
-        async for event in watch.events():
+    with reader.watching():
+        async for event in (await reader.follow(run)).events():
             reached = event.seq or reached
             if event.seq > after or (not event.seq and reached >= after):
                 id = f"id: {event.seq}\n" if event.seq else ""
@@ -203,8 +202,8 @@ async def cancel_run(id: str, caller: Submitter, backend: Back, response: Respon
     """End the run. It does nothing to one that has ended."""
     view = await backend.view_for(caller, id)
     if not view.final:
-        await backend.client._post(Cancel(id=id))
-        await _until_end(backend.mirror, id, CONFIRM_SECONDS)
+        await post(backend.client, Cancel(id=id))
+        await _wait(backend.reader, (await backend.reader.follow(id)).result(), CONFIRM_SECONDS)
         view = await backend.view_for(caller, id)
     response.status_code = 200 if view.final else 202
     run = _run_of(view)

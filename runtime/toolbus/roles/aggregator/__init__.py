@@ -1,4 +1,9 @@
-"""The aggregator: folds the inbox partitions that its group gives it."""
+"""The aggregator: it folds the `inbox` partitions that its consumer group gives it.
+
+Each partition gets a `PartitionOwner` (owner.py). The owner passes each record to the fold, sends
+the commands that come back (outbox.py), arms timers (timer_service.py) and writes snapshots
+(checkpoints.py).
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -20,18 +25,18 @@ from toolbus.wire.topics import AGGREGATOR_GROUP, INBOX
 
 @asynccontextmanager
 async def aggregator(
-    deployment: Namespace, *, accept_loss: bool = False, blobs: Blobs | None = None
+    namespace: Namespace, *, accept_loss: bool = False, blobs: Blobs | None = None
 ) -> AsyncIterator[Role]:
-    async with AgentCatalog(deployment.bus) as agents:
-        await agents.announce_keys(deployment.keyring)
-    if not deployment.may_create:
-        await record_layout(deployment)
-    async with ToolCatalog(deployment.bus) as tools, Losses(deployment.bus) as losses:
-        member = _Aggregator(deployment, accept_loss, blobs, tools, losses)
+    async with AgentCatalog(namespace.bus) as agents:
+        await agents.announce_keys(namespace.keyring)
+    if not namespace.may_create:
+        await record_layout(namespace)
+    async with ToolCatalog(namespace.bus) as tools, Losses(namespace.bus) as losses:
+        member = _Aggregator(namespace, accept_loss, blobs, tools, losses)
         try:
             with (
                 metrics.gauging(member.gauge),
-                metrics.gauging(partial(gauge_groups, deployment.bus, tools)),
+                metrics.gauging(partial(gauge_groups, namespace.bus, tools)),
             ):
                 yield member
         finally:
@@ -41,16 +46,16 @@ async def aggregator(
 class _Aggregator(Role):
     def __init__(
         self,
-        deployment: Namespace,
+        namespace: Namespace,
         accept_loss: bool,
         blobs: Blobs | None,
         tools: ToolCatalog,
         losses: Losses,
     ) -> None:
         self._owners: dict[Partition, PartitionOwner] = {}
-        self._subscription = deployment.bus.subscribe(AGGREGATOR_GROUP, [INBOX.name], self)
+        self._subscription = namespace.bus.subscribe(AGGREGATOR_GROUP, [INBOX.name], self)
         self._shared = Shared(
-            deployment, self._subscription, losses, accept_loss, blobs, tools.entries, self._replace
+            namespace, self._subscription, losses, accept_loss, blobs, tools.entries, self._replace
         )
         losses.on_declared = self._check_declarations
 
@@ -61,7 +66,7 @@ class _Aggregator(Role):
 
     async def gauge(self) -> None:
         owners = self._owners.values()
-        conversations = (each for owner in owners for each in owner.conversations.values())
+        conversations = (each for owner in owners for each in owner.by_key.values())
         now = max((owner.bus_time or 0 for owner in owners), default=0)
         gauge_conversations(conversations, self._shared.tools, now)
         metrics.CHECKPOINT_AGE.set(max((owner.checkpoint_age for owner in owners), default=0))
@@ -72,7 +77,7 @@ class _Aggregator(Role):
         for partition in partitions:
             if partition not in self._owners:
                 self._owners[partition] = PartitionOwner(self._shared, partition)
-            self._owners[partition].take_up()
+            self._owners[partition].start_folding()
 
     def _replace(self, partition: Partition) -> None:
         self._owners[partition].abandon()
@@ -84,7 +89,7 @@ class _Aggregator(Role):
 
     def reconnected(self) -> None:
         for owner in self._owners.values():
-            owner.take_up()
+            owner.start_folding()
 
     def deliver(self, records: Sequence[Delivery]) -> None:
         for partition, batch in groupby(records, key=lambda record: record.partition):

@@ -1,4 +1,10 @@
-"""One partition of `snapshots`: restoring from it, writing to it, and tidying it."""
+"""One partition of `snapshots`: restoring from it, writing to it, and tidying it.
+
+Every conversation that has changed since the last checkpoint gets a snapshot, even if only a lease
+was renewed. A renewal raises the work's epoch, and the epoch decides whether a later timer counts.
+The next owner does not fold the records before the checkpoint again. So without that snapshot it
+would restore an old epoch, and decide differently from this owner.
+"""
 
 import asyncio
 import logging

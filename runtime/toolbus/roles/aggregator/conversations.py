@@ -21,16 +21,16 @@ log = logging.getLogger(__name__)
 class Conversations:
     def __init__(
         self,
-        deployment: Namespace,
+        namespace: Namespace,
         partition: Partition,
         checkpoints: Checkpoints,
         conversations: dict[str, Kept],
     ) -> None:
-        self.partition, self.conversations = partition, conversations
+        self.partition, self.by_key = partition, conversations
         self.generation, self.offset = divmod(checkpoints.position, GENERATION)
         self.changed_at: dict[str, int] = {}
         """The conversations that have changed since the checkpoint, and at which position."""
-        self._deployment, self._checkpoints = deployment, checkpoints
+        self._namespace, self._checkpoints = namespace, checkpoints
         self._upgraded = checkpoints.latest.upgraded
         self._last: Delivery | str | None = checkpoints.latest.last_record
         """The record before `offset`, or its hash. It is hashed only when somebody asks."""
@@ -61,11 +61,11 @@ class Conversations:
     def read(self, delivery: Delivery) -> InboxRecord | Takeover:
         """Raises `Unreadable` or `NewerFormat`."""
         record = read_inbox(delivery.value)
-        if not self._deployment.keyring.admits(record, delivery.value or b""):
+        if not self._namespace.keyring.admits(record, delivery.value or b""):
             raise Unreadable(f"a {record.kind} must be signed with the aggregator's key")
         if isinstance(record, Takeover):
             return record
-        if self._deployment.partition(INBOX, record.id) != self.partition:
+        if self._namespace.partition(INBOX, record.id) != self.partition:
             raise Unreadable("its conversation belongs on another partition")
         return record
 
@@ -77,7 +77,7 @@ class Conversations:
         key, position = conversation_key(record.id), self.generation * GENERATION + delivery.offset
         if self._checkpoints.covers(key, position):
             return None
-        before = load(self.conversations.get(key))
+        before = load(self.by_key.get(key))
         place = Place(self.partition.number, position, delivery.at, not self._upgraded)
         after, commands = step(before, record, place)
         if commands and isinstance(commands[0], FoldFailed):
@@ -85,9 +85,9 @@ class Conversations:
         if after is before:
             return commands or None
         if after is None:
-            del self.conversations[key]
+            del self.by_key[key]
         else:
-            self.conversations[key] = after
+            self.by_key[key] = after
         self.changed_at[key] = position
         return commands
 

@@ -1,4 +1,8 @@
-"""A small stand-in for an event that the bus has refused, so that readers meet no gap."""
+"""Sending the fold's commands, and knowing when the bus has them all.
+
+If the bus refuses a record for good, the work that it was for is failed. A refused event is
+replaced by an abridged one, so that readers meet no gap.
+"""
 
 import asyncio
 import logging
@@ -39,9 +43,14 @@ _CAN_WAIT = frozenset(
 HOLD_SECONDS = 0.1
 
 
+KEPT_CHARS = 2000
+KEPT_CALLS = 100
+LEFT_OUT = {"(left out)": "too large for the events topic"}
+
+
 class Outbox:
-    def __init__(self, deployment: Namespace, blobs: Blobs | None) -> None:
-        self._deployment, self._bus, self._blobs = deployment, deployment.bus, blobs
+    def __init__(self, namespace: Namespace, blobs: Blobs | None) -> None:
+        self._namespace, self._bus, self._blobs = namespace, namespace.bus, blobs
         self._pending: list[asyncio.Future[None]] = []
         self._held: dict[str, list[Event]] = {}
         self._releasing: asyncio.TimerHandle | None = None
@@ -67,19 +76,20 @@ class Outbox:
                 partition = Partition(SIGNALS.name, worker.partition)
                 self.track(self._bus.send(partition, worker.key, encode(signal)))
             case ModelRequest() | ScreenRequest():
-                partition = self._deployment.partition(MODEL_REQUESTS, command.id)
+                partition = self._namespace.partition(MODEL_REQUESTS, command.id)
                 ack = self._bus.send(partition, conversation_key(command.id), encode(command))
                 self.track(ack, partial(self._fail_job, command.id, command.attempt))
             case SendCall(route, call):
-                ack = self._deployment.send_call(route, call)
+                ack = self._namespace.send_call(route, call)
                 self.track(ack, partial(self._fail_job, call.id, call.attempt))
             case DeleteBlobs(folder) if self._blobs:
                 self.track(asyncio.ensure_future(_delete(self._blobs, folder)))
             case Input():
-                # Whichever way it travels, the calling agent's run is the one left waiting.
+                # The record goes to a sub-agent or comes from one. If it is refused, the calling
+                # agent's run is the one that would be left waiting.
                 waiting = command.parent if isinstance(command, Message) else None
                 self.track(
-                    self._deployment.post(command), partial(self._abort, waiting or command.id)
+                    self._namespace.post(command), partial(self._abort, waiting or command.id)
                 )
 
     def _release(self) -> None:
@@ -100,7 +110,7 @@ class Outbox:
             if len(value) > MIB and len(batch) > 1:
                 self._send_halves(run, batch)
             else:
-                ack = self._deployment.send_events(EVENTS, run, value)
+                ack = self._namespace.send_events(EVENTS, run, value)
                 self.track(ack, partial(self._send_less, run, batch))
 
     def _send_halves(self, run: str, batch: Sequence[Event]) -> None:
@@ -115,13 +125,13 @@ class Outbox:
             return
         # The run ends first, so that nobody can approve arguments that were left out.
         self._abort(run, error)
-        self.track(self._deployment.send_events(EVENTS, run, _encode_batch((abridged(batch[0]),))))
+        self.track(self._namespace.send_events(EVENTS, run, _encode_batch((abridged(batch[0]),))))
 
     def _fail_job(self, id: str, attempt: int, error: Unsendable) -> None:
-        self.track(self._deployment.post(Undeliverable(id=id, attempt=attempt, cause=str(error))))
+        self.track(self._namespace.post(Undeliverable(id=id, attempt=attempt, cause=str(error))))
 
     def _abort(self, id: str, error: Unsendable) -> None:
-        self.track(self._deployment.post(Abort(id=id, cause=str(error))))
+        self.track(self._namespace.post(Abort(id=id, cause=str(error))))
 
     def track(
         self, ack: asyncio.Future[None], if_refused: Callable[[Unsendable], None] | None = None
@@ -163,11 +173,6 @@ async def _delete(blobs: Blobs, folder: str) -> None:
             await blobs.delete(folder)
     except Exception as error:
         log.error("Cannot delete the blobs in %s, so delete them yourself: %r", folder, error)
-
-
-KEPT_CHARS = 2000
-KEPT_CALLS = 100
-LEFT_OUT = {"(left out)": "too large for the events topic"}
 
 
 def abridged(event: Event) -> Event:

@@ -1,4 +1,4 @@
-"""One inbox partition in the aggregator's care: restoring it, folding it and checkpointing it."""
+"""The owner of one `inbox` partition restores it, folds its records and checkpoints it."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ _ACCEPT_LOSS = "To go on without what is lost, restart the aggregator with --acc
 class Shared:
     """What the owners in one aggregator have in common."""
 
-    deployment: Namespace
+    namespace: Namespace
     subscription: Subscription
     losses: Losses
     accept_loss: bool
@@ -50,19 +50,19 @@ class Shared:
 
 
 class PartitionOwner:
-    _folding: Conversations
+    _conversations: Conversations
 
     def __init__(self, shared: Shared, partition: Partition) -> None:
         self.problem: str | None = f"restoring inbox:{partition.number}"
-        """Why nothing is being folded."""
-        self.conversations: dict[str, Kept] = {}
+        """Why nothing is being folded, or None if all is well."""
+        self.by_key: dict[str, Kept] = {}
         self._shared, self._partition = shared, partition
-        self._bus, self._subscription = shared.deployment.bus, shared.subscription
+        self._bus, self._subscription = shared.namespace.bus, shared.subscription
         self._uncounted: list[Command] = []
         self._clock = asyncio.get_running_loop().time
         self._unsaved_since: float | None = self._clock()
-        self._outbox = Outbox(shared.deployment, shared.blobs)
-        self._alarms = TimerService(self.conversations, shared.deployment.post)
+        self._outbox = Outbox(shared.namespace, shared.blobs)
+        self._timers = TimerService(self.by_key, shared.namespace.post)
         self._checkpoints = Checkpoints(self._bus, partition.number)
         self._checkpointing = asyncio.Lock()
         self._moved = asyncio.Event()
@@ -79,9 +79,9 @@ class PartitionOwner:
 
     @property
     def bus_time(self) -> float | None:
-        return self._alarms.now
+        return self._timers.now
 
-    def take_up(self) -> None:
+    def start_folding(self) -> None:
         """Go on from the state's own offset, if the log is still the one that it was folded from.
 
         The last record is read again to check that. Offsets alone miss a log that has grown back.
@@ -89,8 +89,8 @@ class PartitionOwner:
         if self.problem:
             self._subscription.pause(self._partition)
             return
-        overlap = 1 if self._folding.last_record else 0
-        self._subscription.seek(self._partition, self._folding.offset - overlap)
+        overlap = 1 if self._conversations.last_record else 0
+        self._subscription.seek(self._partition, self._conversations.offset - overlap)
         self._subscription.resume(self._partition)
         if self._measuring_log is None or self._measuring_log.done():
             self._measuring_log = self._spawn(self._check_length)
@@ -100,7 +100,7 @@ class PartitionOwner:
         await asyncio.wait([self._spawn(self._checkpoint)], timeout=HANDOVER_SECONDS)
 
     def abandon(self) -> None:
-        self._alarms.cancel()
+        self._timers.cancel()
         self._outbox.abandon()
         for task in self._tasks:
             task.cancel()
@@ -110,12 +110,12 @@ class PartitionOwner:
         for record in records:
             if self.problem:
                 break
-            if record.offset == self._folding.offset:
+            if record.offset == self._conversations.offset:
                 commands += self._fold_one(record)
-            elif record.offset > self._folding.offset:
-                self._hold(f"checking a gap in inbox:{self._partition.number}")
+            elif record.offset > self._conversations.offset:
+                self._pause(f"checking a gap in inbox:{self._partition.number}")
                 self._spawn(partial(self._cross_gap, record.offset))
-            elif self._folding.contradicts(record):
+            elif self._conversations.contradicts(record):
                 self._stop_for_loss(f"record {record.offset} of {self._name} has been replaced")
         self._outbox.send(commands)
         self._uncounted += [each for each in commands if type(each) in measuring.COUNTED]
@@ -126,23 +126,23 @@ class PartitionOwner:
 
     def _fold_one(self, delivery: Delivery) -> list[Command]:
         try:
-            record = self._folding.read(delivery)
+            record = self._conversations.read(delivery)
         except NewerFormat as error:
             self._halt(str(error))
             return []
         except Unreadable as error:
             self._outbox.track(send_dead_letter(self._bus, delivery, str(error)))
-            self._folding.pass_record(delivery)
+            self._conversations.pass_record(delivery)
             return []
-        commands = self._folding.fold(record, delivery)
-        self._folding.pass_record(delivery)
+        commands = self._conversations.fold(record, delivery)
+        self._conversations.pass_record(delivery)
         if delivery.offset >= self._takeover_offset:
-            self._alarms.see_time(delivery.at)
+            self._timers.see_time(delivery.at)
         if commands is None or isinstance(record, Takeover):
             if isinstance(record, TimerFired):
-                self._alarms.see_ignored(record, delivery.at)
+                self._timers.see_ignored(record, delivery.at)
             return []
-        self._alarms.update(conversation_key(record.id))
+        self._timers.update(conversation_key(record.id))
         if commands and isinstance(commands[0], FoldFailed):
             self._outbox.track(send_dead_letter(self._bus, delivery, repr(commands[0].error)))
         return commands
@@ -154,47 +154,47 @@ class PartitionOwner:
     async def _restore(self) -> None:
         shared, number = self._shared, self._partition.number
         restored = await self._checkpoints.restore(accept_loss=shared.accept_loss)
-        self.conversations.clear()
-        self.conversations.update(restored)
-        self._folding = Conversations(
-            shared.deployment, self._partition, self._checkpoints, self.conversations
+        self.by_key.clear()
+        self.by_key.update(restored)
+        self._conversations = Conversations(
+            shared.namespace, self._partition, self._checkpoints, self.by_key
         )
         if self._checkpoints.has_lost_snapshots:
             await shared.losses.notice(number, f"snapshots:{number} has lost some conversations")
-        elif cause := await self._shortening():
+        elif cause := await self._missing_records():
             await shared.losses.notice(number, cause)
         await shared.losses.sync()
         if (loss := shared.losses.of(number)) and not shared.accept_loss:
             self._halt(f"{loss.cause}. {NEXT_STEP}")
             return
         self._takeover_offset = (await self._bus.ends([self._partition]))[self._partition]
-        await self._bus.send(
-            self._partition, "", shared.deployment.keyring.sign(encode(Takeover()))
-        )
+        await self._bus.send(self._partition, "", shared.namespace.keyring.sign(encode(Takeover())))
         if loss:
             log.error("Failing the open runs of %s, because %s", self._name, loss.cause)
-            await accept_loss(self._bus, self._folding, self._checkpoints, self._outbox, loss.end)
+            await accept_loss(
+                self._bus, self._conversations, self._checkpoints, self._outbox, loss.end
+            )
             await shared.losses.clear(number)
             shared.replace_owner(self._partition)
             return
         self._is_restored = True
-        self._go_on()
+        self._resume()
         self.check_declarations()
         self._spawn(self._keep_checkpointing)
         self._spawn(self._keep_sweeping)
 
-    async def _shortening(self) -> str | None:
-        """Says so if the log has fewer records than have been folded."""
+    async def _missing_records(self) -> str | None:
+        """Describe the loss, if the partition has fewer records than have been folded."""
         for wait in (0, RECHECK_SECONDS):
             await asyncio.sleep(wait)
-            folded = self._folding.offset
+            folded = self._conversations.offset
             end = (await self._bus.ends([self._partition]))[self._partition]
             if end >= folded:
                 return None
         return f"{self._name} has only {end} records, though {folded} had been read from it"
 
     async def _check_length(self) -> None:
-        if cause := await self._shortening():
+        if cause := await self._missing_records():
             self._stop_for_loss(cause)
 
     def check_declarations(self) -> None:
@@ -209,12 +209,12 @@ class PartitionOwner:
 
     async def _record_loss(self, cause: str) -> None:
         """What this process remembers may be all that is left, so it stores all of it again."""
-        folding = self._folding
+        conversations = self._conversations
         async with self._checkpointing:
             await self._shared.losses.notice(self._partition.number, cause)
-            if folding.offset > self._takeover_offset:
+            if conversations.offset > self._takeover_offset:
                 await self._checkpoints.rewrite(
-                    self.conversations, folding.position, folding.checkpoint
+                    self.by_key, conversations.position, conversations.checkpoint
                 )
         if self._shared.accept_loss:
             self._shared.replace_owner(self._partition)
@@ -223,11 +223,11 @@ class PartitionOwner:
         """Another producer's transaction markers leave harmless gaps. Retention does not."""
         start, offset = (
             (await self._bus.spans(INBOX.name))[self._partition].start,
-            self._folding.offset,
+            self._conversations.offset,
         )
         if start <= offset:
-            self._folding.skip_to(next_offset)
-            self._go_on()
+            self._conversations.skip_to(next_offset)
+            self._resume()
             return
         cause = f"retention has removed records {offset} to {start - 1} before their turn"
         if self._shared.accept_loss:
@@ -251,20 +251,23 @@ class PartitionOwner:
         async with self._checkpointing:
             if not self._is_restored or self._has_lost_data:
                 return
-            offset, began = self._folding.offset, self._clock()
-            if self._folding.position > self._checkpoints.position and not await self._store():
+            offset, began = self._conversations.offset, self._clock()
+            if (
+                self._conversations.position > self._checkpoints.position
+                and not await self._store()
+            ):
                 return
             if not self.problem:
-                self._unsaved_since = began if self._folding.offset > offset else None
+                self._unsaved_since = began if self._conversations.offset > offset else None
             # Only so that the group's lag can be watched; a restore does not use it.
             if offset and not await self._subscription.commit({self._partition: offset}):
                 self._moved.set()
 
     async def _store(self) -> bool:
         """Whether the checkpoint has moved."""
-        folding, covered = self._folding, len(self._uncounted)
-        position, facts = folding.position, folding.checkpoint
-        changes = {key: (at, self.conversations.get(key)) for key, at in folding.changed_at.items()}
+        conversations, covered = self._conversations, len(self._uncounted)
+        position, facts = conversations.position, conversations.checkpoint
+        changes = {key: (at, self.by_key.get(key)) for key, at in conversations.changed_at.items()}
         # Commands first: a snapshot says that its records need never be folded again.
         await self._outbox.flush()
         try:
@@ -272,11 +275,13 @@ class PartitionOwner:
         except SnapshotsRefused as refused:
             for abort in refused.aborts:
                 log.error("Ending conversation %s: %s", abort.id, abort.cause)
-                await self._shared.deployment.post(abort)
+                await self._shared.namespace.post(abort)
             return False
         # Cleared only now, so that no later checkpoint can pass a snapshot that failed.
-        folding.changed_at = {key: at for key, at in folding.changed_at.items() if at >= position}
-        self.conversations.update((k, stored[k]) for k in stored if k not in folding.changed_at)
+        conversations.changed_at = {
+            key: at for key, at in conversations.changed_at.items() if at >= position
+        }
+        self.by_key.update((k, stored[k]) for k in stored if k not in conversations.changed_at)
         measuring.count(self._uncounted[:covered], self._shared.tools)
         del self._uncounted[:covered]
         return True
@@ -284,30 +289,30 @@ class PartitionOwner:
     async def _keep_sweeping(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
-            await self._checkpoints.sweep(self._alarms.now or 0)
+            await self._checkpoints.sweep(self._timers.now or 0)
 
-    def _go_on(self) -> None:
+    def _resume(self) -> None:
         if not self._has_lost_data:
             self.problem = None
-            self.take_up()
+            self.start_folding()
 
-    def _hold(self, problem: str) -> None:
+    def _pause(self, problem: str) -> None:
         self.problem = problem
         self._unsaved_since = self._unsaved_since or self._clock()
         self._subscription.pause(self._partition)
 
     def _halt(self, cause: str) -> None:
-        self._hold(f"{self._name} is paused: {cause}")
-        self._alarms.cancel()
+        self._pause(f"{self._name} is paused: {cause}")
+        self._timers.cancel()
         log.error("%s", self.problem)
 
     def _spawn(self, job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        task = asyncio.create_task(self._see_through(job))
+        task = asyncio.create_task(self._retry_until_done(job))
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
         return task
 
-    async def _see_through(self, job: Callable[[], Awaitable[None]]) -> None:
+    async def _retry_until_done(self, job: Callable[[], Awaitable[None]]) -> None:
         while True:
             try:
                 return await job()

@@ -16,7 +16,6 @@ from toolbus.fold import texts
 from toolbus.fold.aborts import DATA_LOSS, after_loss
 from toolbus.fold.commands import Command
 from toolbus.fold.draft import Place
-from toolbus.fold.runs import submitted_fields
 from toolbus.fold.state import Conversation
 from toolbus.roles.aggregator.checkpoints import Checkpoints
 from toolbus.roles.aggregator.conversations import Conversations
@@ -25,7 +24,15 @@ from toolbus.roles.aggregator.snapshots import Kept, load
 from toolbus.runs.view import RunView
 from toolbus.wire import events
 from toolbus.wire.base import NewerFormat, Unreadable
-from toolbus.wire.events import AnyEvent, Event, EventBase, RunFinished, RunSubmitted, read_events
+from toolbus.wire.events import (
+    AnyEvent,
+    Event,
+    EventBase,
+    RunFinished,
+    RunSubmitted,
+    read_events,
+    submitted_event,
+)
 from toolbus.wire.inbox import Message
 from toolbus.wire.reports import CallReport, RunResult
 from toolbus.wire.topics import EVENTS, INBOX
@@ -35,20 +42,20 @@ log = logging.getLogger(__name__)
 
 
 async def accept_loss(
-    bus: Bus, folding: Conversations, checkpoints: Checkpoints, outbox: Outbox, loss_end: int
+    bus: Bus, conversations: Conversations, checkpoints: Checkpoints, outbox: Outbox, loss_end: int
 ) -> None:
     """Records from `loss_end` on were appended after the loss, and are folded as usual later.
 
     The partition must end with a recent record, whose time is taken for the bus's.
     """
-    number = folding.partition.number
-    span = (await bus.spans(INBOX.name))[folding.partition]
+    number = conversations.partition.number
+    span = (await bus.spans(INBOX.name))[conversations.partition]
     surviving = await _read_events(bus, number)
-    is_intact = await _matches_checkpoint(bus, folding, span)
-    resume_at = min(max(loss_end, folding.offset if is_intact else 0), span.end)
-    tail_start = folding.offset if is_intact else span.end
+    is_intact = await _matches_checkpoint(bus, conversations, span)
+    resume_at = min(max(loss_end, conversations.offset if is_intact else 0), span.end)
+    tail_start = conversations.offset if is_intact else span.end
     # The open runs are noted now, since one may end among the records that are folded next.
-    submitted = [each for kept in folding.conversations.values() for each in _submissions(kept)]
+    submitted = [each for kept in conversations.by_key.values() for each in _submissions(kept)]
     folded: list[Command] = []
     now = 0.0
 
@@ -56,7 +63,7 @@ async def accept_loss(
         nonlocal now
         now = delivery.at
         with suppress(Unreadable, NewerFormat):
-            record = folding.read(delivery)
+            record = conversations.read(delivery)
             if delivery.offset >= resume_at:
                 if surviving and isinstance(record, Message):
                     surviving.open.pop(record.id, None)
@@ -65,15 +72,15 @@ async def accept_loss(
             elif delivery.offset >= tail_start or (
                 surviving and isinstance(record, Message) and record.id not in surviving
             ):
-                folded.extend(folding.fold(record, delivery) or ())
+                folded.extend(conversations.fold(record, delivery) or ())
 
-    await read_spans(bus, {folding.partition: span}, take)
+    await read_spans(bus, {conversations.partition: span}, take)
     # The commands of those records are not sent, since that would set their work going again.
     commands: list[Command] = [each for each in folded if isinstance(each, EventBase)]
-    for key, kept in folding.conversations.items():
+    for key, kept in conversations.by_key.items():
         state = load(kept)
         if state and (state.run or state.resumable):
-            folding.conversations[key], ending = after_loss(state, Place(number, 0, now))
+            conversations.by_key[key], ending = after_loss(state, Place(number, 0, now))
             commands += ending
     if surviving:
         events = [each for each in commands if isinstance(each, EventBase)]
@@ -81,18 +88,20 @@ async def accept_loss(
         commands += surviving.endings([*submitted, *events], now)
     outbox.send(commands)
     await outbox.flush()
-    folding.generation += 1
-    folding.skip_to(resume_at)
-    await checkpoints.rewrite(folding.conversations, folding.position, folding.checkpoint)
+    conversations.generation += 1
+    conversations.skip_to(resume_at)
+    await checkpoints.rewrite(
+        conversations.by_key, conversations.position, conversations.checkpoint
+    )
 
 
-async def _matches_checkpoint(bus: Bus, folding: Conversations, span: Span) -> bool:
-    if folding.offset > span.end:
+async def _matches_checkpoint(bus: Bus, conversations: Conversations, span: Span) -> bool:
+    if conversations.offset > span.end:
         return False
     last: list[Delivery] = []
-    before = Span(max(folding.offset - 1, span.start), folding.offset)
-    await read_spans(bus, {folding.partition: before}, last.append)
-    return not any(map(folding.contradicts, last))
+    before = Span(max(conversations.offset - 1, span.start), conversations.offset)
+    await read_spans(bus, {conversations.partition: before}, last.append)
+    return not any(map(conversations.contradicts, last))
 
 
 async def _read_events(bus: Bus, number: int) -> "SurvivingRuns | None":
@@ -159,8 +168,8 @@ def _submissions(state: Kept) -> Iterator[RunSubmitted]:
     for run in filter(None, (state.run, *state.queue)):
         # A run that has started has moved its input into the transcript.
         has_moved = run is state.run and not run.message.resumes
-        fields = submitted_fields(run.message) | ({"input": latest} if has_moved else {})
-        yield RunSubmitted(run=run.id, stamp=run.stamp, seq=1, at=run.submitted_at, **fields)
+        text = latest if has_moved else run.message.input
+        yield submitted_event(run.message, input=text, stamp=run.stamp, seq=1, at=run.submitted_at)
 
 
 def _failed(view: RunView, now: float) -> RunResult | None:

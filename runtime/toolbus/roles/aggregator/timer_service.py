@@ -16,9 +16,9 @@ from toolbus.wire.inbox import TimerFired
 
 log = logging.getLogger(__name__)
 
-# Most timers are void again within moments, and need never be armed.
+# Most timers are replaced within moments, so arming waits this long and skips those.
 ARM_SECONDS = 0.2
-# A timer that has fired and is still needed after this long fires again.
+# A timer fires again if it could not be sent, or if it is still needed after it was.
 RESEND_SECONDS = 1.0
 REPEAT_SECONDS = 30.0
 
@@ -27,9 +27,9 @@ class TimerService:
     def __init__(
         self,
         conversations: Mapping[str, Conversation | IdleConversation],
-        fire: Callable[[TimerFired], asyncio.Future[None]],
+        post: Callable[[TimerFired], asyncio.Future[None]],
     ) -> None:
-        self._conversations, self._fire = conversations, fire
+        self._conversations, self._post = conversations, post
         self._loop = asyncio.get_running_loop()
         self._armed: dict[str, dict[Timer, asyncio.TimerHandle]] = {}
         self._changed: dict[str, None] = {}
@@ -69,18 +69,18 @@ class TimerService:
             before = self._armed.pop(key, {})
             if state := self._conversations.get(key):
                 self._armed[key] = {
-                    timer: before.pop(timer) if timer in before else self._set(timer, wake)
-                    for timer, wake in timers(state).items()
+                    timer: before.pop(timer) if timer in before else self._set(timer, due)
+                    for timer, due in timers(state).items()
                 }
-            for void in before.values():
-                void.cancel()
+            for unneeded in before.values():
+                unneeded.cancel()
 
-    def _set(self, timer: Timer, wake: DueTime) -> asyncio.TimerHandle:
-        delay = wake.after if wake.at is None else wake.at - (self.now or 0)
-        return self._loop.call_later(delay, self._ring, timer)
+    def _set(self, timer: Timer, due: DueTime) -> asyncio.TimerHandle:
+        delay = due.after if due.at is None else due.at - (self.now or 0)
+        return self._loop.call_later(delay, self._fire, timer)
 
-    def _ring(self, timer: Timer) -> None:
-        ack = self._fire(TimerFired(id=timer.id, epoch=timer.epoch))
+    def _fire(self, timer: Timer) -> None:
+        ack = self._post(TimerFired(id=timer.id, epoch=timer.epoch))
         ack.add_done_callback(partial(self._arm_again, timer))
 
     def _arm_again(self, timer: Timer, ack: asyncio.Future[None]) -> None:

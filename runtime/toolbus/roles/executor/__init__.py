@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def executor(
-    deployment: Namespace,
+    namespace: Namespace,
     tools: Sequence[Tool | Toolkit],
     *,
     service: str,
@@ -44,7 +44,7 @@ async def executor(
     blobs: Blobs | None = None,
     drain_seconds: float,
 ) -> AsyncIterator[Role]:
-    bus = deployment.bus
+    bus = namespace.bus
     check_name("service name", service)
     plain = [tool for tool in tools if isinstance(tool, Tool)]
     async with AsyncExitStack() as stack:
@@ -52,50 +52,55 @@ async def executor(
             catalog.check_free(service, [tool.name for tool in plain])
             # A service that cannot start must not put its tools in front of a model.
             resources = await _enter_lifespan(stack, lifespan)
-            shelf = ServedTools(deployment, service, await _create_topics(deployment, tools))
-            await catalog.announce(service, [shelf.add(tool, tool) for tool in plain])
+            served = ServedTools(namespace, service, await _create_topics(namespace, tools))
+            await catalog.announce(service, [served.add(tool, tool) for tool in plain])
         for kit in tools:
             if isinstance(kit, Toolkit):
-                serving = partial(kit.serve, partial(shelf.restock, kit))
+                serving = partial(kit.serve, partial(served.replace, kit))
                 await stack.enter_async_context(entered_on(APP_LOOP.get(), serving))
-        holds = await stack.enter_async_context(SignalListener(deployment))
+        signals = await stack.enter_async_context(SignalListener(namespace))
         server, in_flight = CallServer(resources, blobs), Counter[str]()
-        lanes = {
+        queues = {
             topic_of(each).name: TopicQueue(each.concurrency, getattr(each, "rate_limit", None))
             for each in tools
         }
 
-        async def handle(call: ToolCall, ticket: OpenRecord) -> None:
-            tool = shelf.tools.get((ticket.record.partition.topic, call.tool))
-            progress = ProgressStream(deployment, call.id)
+        async def handle(call: ToolCall, entry: OpenRecord) -> None:
+            tool = served.tools.get((entry.record.partition.topic, call.tool))
+            progress = ProgressStream(namespace, call.id)
             name = tool.name if tool else metrics.OTHER
             name_task(f"Tool {name}, in call {call.id},")
             in_flight[name] += 1
             try:
-                with holds.hold(call, ticket) as hold, closing(progress):
-                    await server.serve(tool, call, hold, progress)
+                with signals.claim_for(call, entry) as claim, closing(progress):
+                    await server.serve(tool, call, claim, progress)
             finally:
-                if ticket.straggler:
-                    ticket.straggler.add_done_callback(lambda _: in_flight.subtract([name]))
+                if entry.stopping:
+                    entry.stopping.add_done_callback(lambda _: in_flight.subtract([name]))
                 else:
                     in_flight[name] -= 1
 
         async def gauge() -> None:
-            for _, name in shelf.tools:
+            for _, name in served.tools:
                 metrics.TOOL_IN_FLIGHT.labels(metrics.bounded(name)).set(in_flight[name])
 
         stack.enter_context(metrics.gauging(gauge))
         loop = WorkLoop[ToolCall](
-            bus, executor_group(service), lanes, Decoder(ToolCall), handle, holds.earliest_bus_time
+            bus,
+            executor_group(service),
+            queues,
+            Decoder(ToolCall),
+            handle,
+            signals.earliest_bus_time,
         )
         stack.push_async_callback(loop.close, drain_seconds)
-        yield _Executor(loop, shelf)
+        yield _Executor(loop, served)
 
 
 @dataclass(frozen=True, slots=True)
 class _Executor(Role):
     loop: WorkLoop[ToolCall]
-    shelf: "ServedTools"
+    served: "ServedTools"
 
     def problem(self) -> str | None:
         return self.loop.problem()
@@ -104,17 +109,17 @@ class _Executor(Role):
         return self.loop.failure()
 
     def longest_stall(self) -> float:
-        timeouts = (tool.policy.timeout for tool in self.shelf.tools.values())
+        timeouts = (tool.policy.timeout for tool in self.served.tools.values())
         return max(timeouts, default=self.loop.longest_stall())
 
 
 class ServedTools:
     """The tools that this process serves, by topic and name."""
 
-    def __init__(self, deployment: Namespace, service: str, partitions: dict[str, int]) -> None:
+    def __init__(self, namespace: Namespace, service: str, partitions: dict[str, int]) -> None:
         self.tools: dict[tuple[str, str], Tool] = {}
-        self._bus, self._service, self._partitions = deployment.bus, service, partitions
-        self._restocking = asyncio.Lock()
+        self._bus, self._service, self._partitions = namespace.bus, service, partitions
+        self._refreshing = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
 
     def add(self, tool: Tool, source: Tool | Toolkit) -> ToolEntry:
@@ -129,13 +134,13 @@ class ServedTools:
             polling=tool.polling,
         )
 
-    async def restock(self, kit: Toolkit, tools: Sequence[Tool]) -> None:
+    async def replace(self, kit: Toolkit, tools: Sequence[Tool]) -> None:
         """A toolkit calls this on the app loop."""
-        await on_loop(self._loop, partial(self._restock, kit, tools))
+        await on_loop(self._loop, partial(self._refresh_tools, kit, tools))
 
-    async def _restock(self, kit: Toolkit, tools: Sequence[Tool]) -> None:
+    async def _refresh_tools(self, kit: Toolkit, tools: Sequence[Tool]) -> None:
         topic = topic_of(kit).name
-        async with self._restocking, ToolCatalog(self._bus) as catalog:
+        async with self._refreshing, ToolCatalog(self._bus) as catalog:
             self.tools = {key: tool for key, tool in self.tools.items() if key[0] != topic}
             taken, entries = {name for _, name in self.tools}, {}
             for tool in tools:
@@ -159,7 +164,7 @@ class ServedTools:
 async def _enter_lifespan(stack: AsyncExitStack, lifespan: Callable[[], Any] | None) -> Any:
     if lifespan is None:
         return None
-    entering = entered_on(APP_LOOP.get(), partial(_living, lifespan))
+    entering = entered_on(APP_LOOP.get(), partial(_running_lifespan, lifespan))
     resources, variables = await stack.enter_async_context(entering)
     # Tools see the context variables that the lifespan has set, though it runs in another task.
     for variable, value in variables.items():
@@ -168,7 +173,7 @@ async def _enter_lifespan(stack: AsyncExitStack, lifespan: Callable[[], Any] | N
 
 
 @asynccontextmanager
-async def _living(lifespan: Callable[[], Any]) -> AsyncIterator[tuple[Any, Context]]:
+async def _running_lifespan(lifespan: Callable[[], Any]) -> AsyncIterator[tuple[Any, Context]]:
     if inspect.isasyncgenfunction(lifespan):
         lifespan = asynccontextmanager(lifespan)
     try:
@@ -182,14 +187,14 @@ async def _living(lifespan: Callable[[], Any]) -> AsyncIterator[tuple[Any, Conte
     try:
         yield resources, copy_context()
     finally:
-        # Told of no error, so that the code after its `yield` always runs.
+        # The lifespan is told of no error, so that the code after its `yield` always runs.
         await manager.__aexit__(None, None, None)
 
 
-async def _create_topics(deployment: Namespace, tools: Sequence[Tool | Toolkit]) -> dict[str, int]:
+async def _create_topics(namespace: Namespace, tools: Sequence[Tool | Toolkit]) -> dict[str, int]:
     topics = list(map(topic_of, tools))
     counts = await ensure_topics(
-        deployment.bus, topics, deployment.partitions[INBOX.name], may_create=deployment.may_create
+        namespace.bus, topics, namespace.partitions[INBOX.name], may_create=namespace.may_create
     )
     for topic in topics:
         if topic.partitions not in (None, counts[topic.name]):

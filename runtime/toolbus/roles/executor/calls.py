@@ -1,4 +1,4 @@
-"""The one path of every call: validate, check, claim, run, guard, offload, answer."""
+"""What an executor does with each call: validate, check, claim, run, guard, offload and answer."""
 
 import asyncio
 import logging
@@ -41,13 +41,13 @@ class CallServer:
     blobs: Blobs | None
 
     async def serve(
-        self, tool: Tool | None, call: ToolCall, hold: WorkerClaim, progress: ProgressStream
+        self, tool: Tool | None, call: ToolCall, claim: WorkerClaim, progress: ProgressStream
     ) -> None:
-        if not await hold.is_wanted():
+        if not await claim.is_wanted():
             return
         if tool is None:
             gone = "Not run: this tool is no longer available. Go on without it."
-            await hold.report(Result, outcome="refused", content=gone)
+            await claim.report(Result, outcome="refused", content=gone)
             return
         context = Context(
             values=call.context,
@@ -62,65 +62,68 @@ class CallServer:
             # Nothing is claimed while the app loop is blocked, since this has to pass through it.
             invoke, policy = await on_app_loop(partial(_admit, tool, call, context))
         except InvalidArguments as error:
-            await _report(hold, failure("invalid", str(error)))
+            await _report(claim, failure("invalid", str(error)))
             return
         except Blocked as error:
-            advice = "Correct the arguments, or tell the user."
-            await _report(hold, failure("refused", f"The tool was not run: {error}. {advice}"))
+            next_step = "Correct the arguments, or tell the user."
+            await _report(claim, failure("refused", f"The tool was not run: {error}. {next_step}"))
             return
         needs_claim = call.claim or policy.needs_claim
-        if needs_claim and not await hold.claim(policy, call.arguments):
+        if needs_claim and not await claim.request(policy, call.arguments):
             return
         context = replace(context, deadline=time.time() + policy.timeout)
-        if ending := await self._run(tool, call, hold, invoke, context):
+        if output := await self._run(tool, call, claim, invoke, context):
             try:
                 await progress.flush()
             finally:
-                acknowledged = _report(hold, ending)
-            hold.vacate()
+                acknowledged = _report(claim, output)
+            claim.free_slot()
             try:
                 await acknowledged
             except Unsendable:
-                await _report(hold, unusable(tool, "What it returned is too large to be sent."))
+                await _report(claim, unusable(tool, "What it returned is too large to be sent."))
 
     async def _run(
         self,
         tool: Tool,
         call: ToolCall,
-        hold: WorkerClaim,
+        claim: WorkerClaim,
         invoke: Invoke,
         context: Context,
     ) -> ToolOutput | None:
-        """None if the aggregator no longer wants an answer."""
+        """Run the tool. None means that the aggregator no longer wants an answer."""
         clock = asyncio.get_running_loop().time
         started, if_interrupted = clock(), ToolOutput("interrupted")
         try:
-            ended = await hold.run(_attempt_where_due(tool, invoke, context), tool.policy.timeout)
+            ended = await claim.run(
+                _attempt_on_its_loop(tool, invoke, context), tool.policy.timeout
+            )
             if ended == "stopped":
                 return None
             duration = clock() - started
             if ended == "timeout":
                 log.warning("Call %s to %s ran past its timeout", call.id, tool.name)
                 return ToolOutput("timeout", duration=duration)
-            ending = (
+            output = (
                 ToolOutput("crashed", "CancelledError") if ended.cancelled() else ended.result()
             )
-            if needs_guard_or_offload(tool, ending):
-                # Apart from the attempt, so that a failure here cannot hide that a write happened.
-                lost = unusable(tool, "Its result was lost.") if ending.outcome == "ok" else None
+            if needs_guard_or_offload(tool, output):
+                # This runs apart from the tool, so that a failure here cannot hide that a write
+                # happened.
+                lost = unusable(tool, "Its result was lost.") if output.outcome == "ok" else None
                 if lost and tool.policy.effect != "read":
                     if_interrupted = lost
-                work = guard_and_offload(tool, ending, context, self.blobs, call.folder)
-                ended = await hold.run(work, FINISH_SECONDS)
-                ending = (
+                work = guard_and_offload(tool, output, context, self.blobs, call.folder)
+                ended = await claim.run(work, FINISH_SECONDS)
+                output = (
                     ended.result()
                     if isinstance(ended, asyncio.Task)
                     else lost or ToolOutput("error")
                 )
         except asyncio.CancelledError:
-            _report(hold, if_interrupted._replace(duration=clock() - started))
+            _report(claim, if_interrupted._replace(duration=clock() - started))
             raise
-        return ending._replace(duration=duration)
+        return output._replace(duration=duration)
 
 
 async def _admit(tool: Tool, call: ToolCall, context: Context) -> tuple[Invoke, ToolPolicy]:
@@ -132,15 +135,15 @@ async def _admit(tool: Tool, call: ToolCall, context: Context) -> tuple[Invoke, 
     return invoke, policy
 
 
-def _report(hold: WorkerClaim, ending: ToolOutput) -> asyncio.Future[None]:
-    if ending.calls:
-        return hold.report(StepReport, calls=ending.calls, state=ending.content)
-    fields = ending._asdict()
+def _report(claim: WorkerClaim, output: ToolOutput) -> asyncio.Future[None]:
+    if output.calls:
+        return claim.report(StepReport, calls=output.calls, state=output.content)
+    fields = output._asdict()
     del fields["calls"]
-    return hold.report(Result, **fields)
+    return claim.report(Result, **fields)
 
 
-async def _attempt_where_due(tool: Tool, invoke: Invoke, context: Context) -> ToolOutput:
+async def _attempt_on_its_loop(tool: Tool, invoke: Invoke, context: Context) -> ToolOutput:
     """An async tool's result is rendered on the app loop too, where nothing can be changing it."""
     attempt = partial(_attempt, tool, invoke, context)
     return await (attempt() if tool.is_sync else on_app_loop(attempt))

@@ -1,4 +1,4 @@
-"""From what a tool returned or raised, to what may leave its executor."""
+"""Turning what a tool returned or raised into a result that may leave the executor."""
 
 import asyncio
 import logging
@@ -76,33 +76,33 @@ def _step(step: Step) -> ToolOutput:
     return ToolOutput("ok", encodable(scrub(step.state)), calls=calls)
 
 
-def needs_guard_or_offload(tool: Tool, ending: ToolOutput) -> bool:
-    if ending.calls or not ending.content:
+def needs_guard_or_offload(tool: Tool, output: ToolOutput) -> bool:
+    if output.calls or not output.content:
         return False
-    return bool(tool.result_guards) or len(ending.content.encode()) > tool.offload_above
+    return bool(tool.result_guards) or len(output.content.encode()) > tool.offload_above
 
 
 async def guard_and_offload(
-    tool: Tool, ending: ToolOutput, context: Context, blobs: Blobs | None, folder: str | None
+    tool: Tool, output: ToolOutput, context: Context, blobs: Blobs | None, folder: str | None
 ) -> ToolOutput:
     """Guard the text, errors included, and then offload or cut it."""
     try:
-        text = encodable(scrub(await apply_guards(tool.result_guards, ending.content, context)))
+        text = encodable(scrub(await apply_guards(tool.result_guards, output.content, context)))
     except Blocked as error:
         problem = f"A guard withheld what it said: {error}."
         return (
-            unusable(tool, problem) if ending.outcome == "ok" else failure(ending.outcome, problem)
+            unusable(tool, problem) if output.outcome == "ok" else failure(output.outcome, problem)
         )
     size = len(text.encode())
-    ending = ending._replace(whole_bytes=size)
-    if blobs and folder and ending.outcome == "ok" and size > tool.offload_above:
+    output = output._replace(whole_bytes=size)
+    if blobs and folder and output.outcome == "ok" and size > tool.offload_above:
         data = within_limit(text, MAX_BLOB_BYTES).encode()
         try:
             reference = await blobs.put(folder, data)
-            return ending._replace(content=preview(data, reference), folder=folder)
+            return output._replace(content=preview(data, reference), folder=folder)
         except Exception as error:
             log.error(
                 "Cannot store the result of call %s, so it is cut: %s", context.call_id, error
             )
-            return ending._replace(content=within_limit(text, tool.offload_above))
-    return ending._replace(content=within_limit(text))
+            return output._replace(content=within_limit(text, tool.offload_above))
+    return output._replace(content=within_limit(text))

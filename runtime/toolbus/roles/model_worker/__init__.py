@@ -13,7 +13,7 @@ from toolbus.errors import BusUnavailable
 from toolbus.fold.draft import LONGEST_WAIT
 from toolbus.fold.runs import TOO_LARGE
 from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
-from toolbus.providers import Prompt, ProviderError
+from toolbus.providers import Prompt, TurnError
 from toolbus.roles.claims import SignalListener, WorkerClaim
 from toolbus.roles.deltas import TextStream
 from toolbus.roles.model_worker.agent_code import AgentCode
@@ -40,7 +40,7 @@ from toolbus.wire.inbox import (
 from toolbus.wire.text import encodable, shorten
 from toolbus.wire.topics import MODEL_REQUESTS, MODEL_WORKER_GROUP
 from toolbus.wire.transcript import Entry, Prefix
-from toolbus.wire.work import REQUEST_SHAPE, ModelRequest, ScreenRequest, ToolCall
+from toolbus.wire.work import REQUEST_SHAPE, ModelRequest, ScreenRequest, tool_call
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ PUBLISHED_SECONDS = 0.25
 
 @asynccontextmanager
 async def model_worker(
-    deployment: Namespace,
+    namespace: Namespace,
     code: Mapping[str, Any],
     *,
     concurrency: int = DEFAULT_CONCURRENCY,
@@ -60,23 +60,23 @@ async def model_worker(
 ) -> AsyncIterator[Role]:
     """`code` holds the scripted models, guards and approval rules that agents name."""
     async with AsyncExitStack() as stack:
-        tools = await stack.enter_async_context(ToolCatalog(deployment.bus))
-        agents = await stack.enter_async_context(AgentCatalog(deployment.bus))
-        deployment.keyring.check_against(agents.accepted_keys)
-        holds = await stack.enter_async_context(SignalListener(deployment))
+        tools = await stack.enter_async_context(ToolCatalog(namespace.bus))
+        agents = await stack.enter_async_context(AgentCatalog(namespace.bus))
+        namespace.keyring.check_against(agents.accepted_keys)
+        signals = await stack.enter_async_context(SignalListener(namespace))
         models = Models(code)
         stack.push_async_callback(models.close)
         if warm_up:
             await models.warm_up()
-        worker = _ModelWorker(deployment, Planner(tools, agents, blobs), holds, models, code)
-        lanes = {MODEL_REQUESTS.name: TopicQueue(concurrency)}
+        worker = _ModelWorker(namespace, Planner(tools, agents, blobs), signals, models, code)
+        queues = {MODEL_REQUESTS.name: TopicQueue(concurrency)}
         loop = WorkLoop[ModelRequest | ScreenRequest](
-            deployment.bus,
+            namespace.bus,
             MODEL_WORKER_GROUP,
-            lanes,
+            queues,
             Decoder(REQUEST_SHAPE),
             worker.handle,
-            holds.earliest_bus_time,
+            signals.earliest_bus_time,
         )
         stack.push_async_callback(loop.close, drain_seconds)
         yield loop
@@ -84,22 +84,22 @@ async def model_worker(
 
 @dataclass(frozen=True, slots=True)
 class _ModelWorker:
-    deployment: Namespace
+    namespace: Namespace
     planner: Planner
-    holds: SignalListener
+    signals: SignalListener
     models: Models
     code: Mapping[str, Any]
 
-    async def handle(self, request: ModelRequest | ScreenRequest, ticket: OpenRecord) -> None:
+    async def handle(self, request: ModelRequest | ScreenRequest, entry: OpenRecord) -> None:
         name_task(f"The code of agent {request.agent.name}, in {request.id},")
-        with self.holds.hold(request, ticket) as hold:
+        with self.signals.claim_for(request, entry) as claim:
             if isinstance(request, ScreenRequest):
-                if await hold.is_wanted():
-                    await self._screen_step(request, hold)
+                if await claim.is_wanted():
+                    await self._screen_step(request, claim)
                 return
             model = request.agent.models[request.model]
             if wait := self.models.wait_for(model):
-                await hold.report(
+                await claim.report(
                     TurnFailed,
                     reason="backing_off",
                     message=f"{model.name} is failing or limiting its rate, and is left alone.",
@@ -108,39 +108,39 @@ class _ModelWorker:
                     tried=False,
                 )
                 return
-            if not await hold.claim():
+            if not await claim.request():
                 return
             try:
-                ended = await hold.run(self._take_turn(request, hold))
+                ended = await claim.run(self._take_turn(request, claim))
             except asyncio.CancelledError:
-                hold.report(Release)
+                claim.report(Release)
                 raise
             if ended == "stopped":
                 # A sub-agent's run waits to hear whether the model had answered, and at what cost.
-                await hold.report(Release)
+                await claim.report(Release)
             elif isinstance(ended, asyncio.Task) and not ended.cancelled():
                 ended.result()
 
-    async def _screen_step(self, request: ScreenRequest, hold: WorkerClaim) -> None:
+    async def _screen_step(self, request: ScreenRequest, claim: WorkerClaim) -> None:
         """It needs no claim: doing it twice harms nothing."""
         try:
             code, calls = AgentCode(request, self.code), request.calls
             plans = (await self.planner.screen(request.agent, request.prefix)).step(calls)
-            await hold.report(
-                Screened, plans=await self.planner.settle(request, code, calls, plans)
+            await claim.report(
+                Screened, plans=await self.planner.complete(request, code, calls, plans)
             )
         except Exception as error:
-            await hold.report(Undeliverable, cause=encodable(str(_as_provider_error(error))))
+            await claim.report(Undeliverable, cause=encodable(str(_as_turn_error(error))))
 
-    async def _take_turn(self, request: ModelRequest, hold: WorkerClaim) -> None:
+    async def _take_turn(self, request: ModelRequest, claim: WorkerClaim) -> None:
         try:
-            turn = await self._ask(request, hold)
+            turn = await self._ask(request, claim)
             # A call may be claimed as soon as it is published, so its turn must be in first.
-            await hold.post(turn)
+            await claim.post(turn)
         except Exception as error:
-            failure = _as_provider_error(error)
+            failure = _as_turn_error(error)
             log.info("Turn %s failed: %s", request.id, failure)
-            await hold.report(
+            await claim.report(
                 TurnFailed,
                 reason=failure.reason,
                 message=encodable(shorten(str(failure), 2000)),
@@ -150,23 +150,24 @@ class _ModelWorker:
             return
         if not any(plan.route for plan in turn.plans):
             return
-        if hold.may_have_lapsed or not _is_small(turn):
-            # The fold may reject this turn, and reads run unasked. So the fold publishes its calls.
-            await hold.report(Release)
+        if claim.may_have_lapsed or not _is_small(turn):
+            # The fold may reject this turn, and a read would run without asking it. So the calls
+            # are left for the aggregator to publish.
+            await claim.report(Release)
             return
-        await self._publish(request, turn, hold.latest_bus_time)
-        hold.vacate()
-        # Only a lease waits for this, so those of many turns leave in one request.
+        await self._publish(request, turn, claim.latest_bus_time)
+        claim.free_slot()
+        # Nothing but a lease waits for this report, so those of many turns are sent together.
         await asyncio.sleep(-asyncio.get_running_loop().time() % PUBLISHED_SECONDS)
-        await hold.report(Published)
+        await claim.report(Published)
 
-    async def _ask(self, request: ModelRequest, hold: WorkerClaim) -> Turn:
+    async def _ask(self, request: ModelRequest, claim: WorkerClaim) -> Turn:
         agent, code = request.agent, AgentCode(request, self.code)
         prefix = request.prefix or await self.planner.pin(agent)
         transcript = request.transcript
         if guarded := await code.guard_tail(transcript):
             transcript = (*transcript[: -len(guarded)], *guarded)
-        with closing(TextStream(self.deployment, request)) as text:
+        with closing(TextStream(self.namespace, request)) as text:
             prompt = _prompt(request, prefix, transcript)
             # Text that has been streamed can no longer be blocked.
             prompt = prompt if code.output else replace(prompt, on_text=text.add)
@@ -183,11 +184,11 @@ class _ModelWorker:
             screened, halt = screen.turn(
                 reply.calls, transcript, prompt.tool_choice, cut_off=cut_off
             )
-            plans = await self.planner.settle(request, code, reply.calls, screened)
-            verdict = CheckedAnswer(shown="" if code.output else None, halt=halt)
+            plans = await self.planner.complete(request, code, reply.calls, screened)
+            answer = CheckedAnswer(shown="" if code.output else None, halt=halt)
         else:
-            verdict = await check_answer(reply.text, stop, agent, code)
-        return hold.record(
+            answer = await check_answer(reply.text, stop, agent, code)
+        return claim.record(
             Turn,
             reply=reply,
             stop=stop,
@@ -196,30 +197,29 @@ class _ModelWorker:
             prefix=None if request.prefix else prefix,
             streamed=text.used,
             guarded=guarded,
-            **verdict._asdict(),
+            **answer._asdict(),
         )
 
     async def _publish(self, request: ModelRequest, turn: Turn, now: float) -> None:
         sends = {}
         for position, (asked, plan) in enumerate(zip(turn.reply.calls, turn.plans, strict=True)):
             if plan.route and plan.policy:
-                call = ToolCall(
+                call = tool_call(
+                    plan,
+                    plan.arguments_or(asked.arguments),
+                    request.folder,
                     id=call_id(request.id, request.attempt, position),
                     attempt=1,
                     inbox_partition=request.inbox_partition,
                     context=request.context,
                     expires_at=now + min(plan.policy.queue_timeout, LONGEST_WAIT),
-                    tool=plan.tool,
-                    arguments=plan.arguments_or(asked.arguments),
-                    claim=plan.policy.needs_claim,
-                    folder=request.folder if plan.offload else None,
                 )
-                sends[call.id] = self.deployment.send_call(plan.route, call)
+                sends[call.id] = self.namespace.send_call(plan.route, call)
         for id, ack in sends.items():
             try:
                 await ack
             except Unsendable as error:
-                await self.deployment.post(Undeliverable(id=id, attempt=1, cause=str(error)))
+                await self.namespace.post(Undeliverable(id=id, attempt=1, cause=str(error)))
 
 
 def _is_small(turn: Turn) -> bool:
@@ -230,7 +230,7 @@ def _prompt(request: ModelRequest, prefix: Prefix, transcript: Sequence[Entry]) 
     agent = request.agent
     choice = choice_at(agent, prefix, transcript)
     if not is_possible(choice, prefix):
-        raise ProviderError(
+        raise TurnError(
             "unknown_tool",
             f"The tool_choice of agent {agent.name!r} leaves none of the conversation's tools to "
             "call. Name tools that the agent has and an executor has served.",
@@ -249,16 +249,16 @@ def _prompt(request: ModelRequest, prefix: Prefix, transcript: Sequence[Entry]) 
     )
 
 
-def _as_provider_error(error: Exception) -> ProviderError:
+def _as_turn_error(error: Exception) -> TurnError:
     match error:
-        case ProviderError():
+        case TurnError():
             return error
         case Unsendable():
-            return ProviderError("conversation_too_large", TOO_LARGE)
+            return TurnError("conversation_too_large", TOO_LARGE)
         case BusUnavailable():
-            return ProviderError("connection", str(error), retry=True)
+            return TurnError("connection", str(error), retry=True)
     log.error("A model call failed unexpectedly", exc_info=error)
-    return ProviderError(
+    return TurnError(
         "model_error",
         f"The model call failed ({type(error).__name__}: {error}). "
         "The model worker's log has the traceback.",

@@ -6,14 +6,13 @@ from typing import Any
 from toolbus import guards as shipped
 from toolbus.agent.toolset import matches
 from toolbus.errors import Blocked
-from toolbus.providers import ProviderError
+from toolbus.providers import TurnError
 from toolbus.providers.replies import read_arguments
 from toolbus.tools import Context
 from toolbus.tools.guarding import Guard, apply_guards, consult
 from toolbus.tools.results import within_limit
 from toolbus.wire.agents import Guards
 from toolbus.wire.base import JsonObject
-from toolbus.wire.inbox import Plan
 from toolbus.wire.text import encodable
 from toolbus.wire.transcript import Bundle, CallOutput, Entry, Reply, UserMessage
 from toolbus.wire.work import AgentJob
@@ -23,7 +22,7 @@ _NO_GUARDS = Guards()
 
 
 class AgentCode:
-    """Raises `ProviderError` if any of it is missing: an agent never runs unguarded."""
+    """Raises `TurnError` if any of it is missing: an agent never runs unguarded."""
 
     def __init__(self, job: AgentJob, loaded: Mapping[str, Any]) -> None:
         self._job, self._loaded = job, loaded
@@ -39,7 +38,7 @@ class AgentCode:
         try:
             return [_SHIPPED.get(name) or self._loaded[name] for name in names]
         except KeyError as error:
-            raise ProviderError(
+            raise TurnError(
                 "missing_code",
                 f"This model worker has not loaded {error}, a guard or approval rule. Start it "
                 "with the APP that defines the agent: toolbus model-worker APP.",
@@ -49,7 +48,7 @@ class AgentCode:
         return Context(values=self._job.context, tool=tool)
 
     async def guard_tail(self, transcript: Sequence[Entry]) -> tuple[Entry, ...] | None:
-        """What no model has seen yet, if the guards changed it."""
+        """Guard the entries that no model has seen yet. None means that nothing changed."""
         if not (self._input or self._result):
             return None
         replies = [n for n, entry in enumerate(transcript) if isinstance(entry, Reply)]
@@ -65,7 +64,7 @@ class AgentCode:
         try:
             text = await apply_guards(self._input, entry.text, self._context())
         except Blocked as error:
-            raise ProviderError(
+            raise TurnError(
                 "input_blocked", f"A guard blocked the input: {error}. Send another message."
             ) from None
         return entry.model_copy(update={"text": encodable(text)})
@@ -85,28 +84,18 @@ class AgentCode:
     async def guard_answer(self, text: str) -> str:
         return encodable(await apply_guards(self.output, text, self._context()))
 
-    async def vet(self, plan: Plan, arguments: JsonObject) -> Plan:
-        """Guards come first, so that rules and approvers see what will really run."""
-        if plan.refusal or not (self._arguments or self._rules):
-            return plan
-        context = self._context(plan.tool)
-        try:
-            guarded = await apply_guards(self._arguments, arguments, context)
-            if guarded != arguments:
-                plan = plan.model_copy(update={"arguments": _storable(guarded)})
-        except Blocked as error:
-            answer = f"Not run: a guard blocked it: {error}. Change the call, or tell the user."
-            return Plan(tool=plan.tool, answer=answer, refusal="blocked", repeats=plan.repeats)
-        if plan.policy and await self._needs_approval(guarded, context):
-            policy = plan.policy.model_copy(update={"approval": True})
-            return plan.model_copy(update={"policy": policy})
-        return plan
+    async def guard_arguments(self, tool: str, arguments: JsonObject) -> JsonObject:
+        """Call it first, so that approval rules and approvers see what will really run."""
+        if not self._arguments:
+            return arguments
+        guarded = await apply_guards(self._arguments, arguments, self._context(tool))
+        return arguments if guarded == arguments else _storable(guarded)
 
-    async def _needs_approval(self, arguments: JsonObject, context: Context) -> bool:
+    async def needs_approval(self, tool: str, arguments: JsonObject) -> bool:
         for pattern, rules in self._rules:
-            if matches(context.tool, [pattern]):
+            if matches(tool, [pattern]):
                 try:
-                    if not rules or await consult(rules[0], arguments, context):
+                    if not rules or await consult(rules[0], arguments, self._context(tool)):
                         return True
                 except Blocked:
                     return True

@@ -34,7 +34,7 @@ def _compiled(schema: str) -> InputSchema:
 
 
 class CheckedAnswer(NamedTuple):
-    """As the fields of a `Turn`."""
+    """Each field goes into the field of the same name in a `Turn`."""
 
     shown: str | None = None
     halt: Ending | None = None

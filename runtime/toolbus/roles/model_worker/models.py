@@ -1,4 +1,4 @@
-"""A model worker's metrics and spans. They count each call that a provider got, repeats too."""
+"""Calling models: one provider for each account, a circuit breaker, prices and metrics."""
 
 import asyncio
 import time
@@ -33,10 +33,12 @@ LONGEST_PAUSE = 300.0
 
 @dataclass(frozen=True, slots=True)
 class Breaker:
+    """Keeps a worker from sending more requests to a model that is failing."""
+
     tripped: bool = False
     failures: int = 0
     paused_until: float = 0
-    """What the provider asked for. It holds even if a call that was in flight succeeds."""
+    """The provider asked for this pause. It holds even if a call in flight succeeds."""
     next_probe: float = 0
 
     def admit(self, now: float) -> tuple["Breaker", float]:
@@ -149,6 +151,7 @@ def _series(model: str) -> tuple[Gauge, Histogram]:
 async def measured(
     turn: str, prompt: Prompt, complete: Callable[[Prompt], Awaitable[Completion]]
 ) -> Completion:
+    """The metrics and spans count each call that a provider got, repeats included."""
     model, started, heard = bounded(prompt.model.name), time.perf_counter(), False
 
     def on_text(text: str) -> None:

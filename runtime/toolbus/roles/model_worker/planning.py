@@ -1,4 +1,4 @@
-"""`search_tools`: the best of the tools that an agent may reach, from the live catalog."""
+"""What a model worker needs the catalogs for: pinning a prefix, planning calls, tool search."""
 
 import asyncio
 import json
@@ -10,10 +10,11 @@ from toolbus.agent import toolset
 from toolbus.agent.toolset import allows, matches
 from toolbus.blobs import Blobs
 from toolbus.blobs.reading import read_result
+from toolbus.errors import Blocked
 from toolbus.namespace import AgentCatalog, ToolCatalog
-from toolbus.providers import ProviderError
+from toolbus.providers import TurnError
 from toolbus.roles.model_worker.agent_code import AgentCode
-from toolbus.roles.model_worker.screening import UNANSWERED, Screen
+from toolbus.roles.model_worker.screening import BuiltInCall, Screen
 from toolbus.tools import InvalidArguments, ToolError
 from toolbus.tools.schema import InputSchema
 from toolbus.wire import text
@@ -33,7 +34,12 @@ from toolbus.wire.tools import (
 from toolbus.wire.transcript import ModelCall, Prefix
 from toolbus.wire.work import AgentJob
 
+if TYPE_CHECKING:
+    from toolbus.tools.search import SearchIndex
+
 log = logging.getLogger(__name__)
+
+RESULTS = 5
 
 _AGENT_INPUT = InputSchema(AGENT_INPUT)
 _SCHEMAS = {
@@ -52,7 +58,7 @@ class Planner:
         await self._agents.sync()
 
     async def pin(self, agent: AgentSpec) -> Prefix:
-        """Remembered, as it looks at every tool in the catalog."""
+        """The prefix for a new conversation. It is cached, as making it reads the whole catalog."""
         if (known := self._pinned.get(agent.name)) and known[:2] == (self._version, agent):
             return known[2]
         tools, agents = self._tools.entries, self._agents.entries
@@ -60,7 +66,7 @@ class Planner:
             await self._sync()
             for wanted in toolset.unmatched(agent, tools, agents):
                 if not toolset.is_pattern(wanted):
-                    raise ProviderError("unknown_tool", _unknown(agent, wanted, list(tools)))
+                    raise TurnError("unknown_tool", _unknown(agent, wanted, list(tools)))
                 log.warning("No tool matches %r, which agent %s lists", wanted, agent.name)
         prefix = pin(agent, tools, agents, has_blobs=self._blobs is not None)
         if not missing and agent.name in agents:
@@ -79,33 +85,55 @@ class Planner:
             await self._sync()
         return Screen(agent, prefix, tools, agents)
 
-    async def settle(
-        self, job: AgentJob, code: AgentCode, calls: Sequence[ModelCall], plans: Sequence[Plan]
+    async def complete(
+        self,
+        job: AgentJob,
+        code: AgentCode,
+        calls: Sequence[ModelCall],
+        screened: Sequence[Plan | BuiltInCall],
     ) -> tuple[Plan, ...]:
-        """Apply the agent's code to the screened calls, and answer those to built-in tools."""
-        settled = []
-        for call, plan in zip(calls, plans, strict=True):
-            plan = await code.vet(plan, plan.arguments_or(call.arguments))
-            if plan.agent or plan.answer == UNANSWERED:
-                plan = await self._serve(job, plan, plan.arguments_or(call.arguments))
-            settled.append(plan)
-        return tuple(settled)
+        """Apply the agent's guards and rules to the screened calls, and answer built-in ones."""
+        pairs = zip(screened, calls, strict=True)
+        return tuple([await self._complete(job, code, *pair) for pair in pairs])
 
-    async def _serve(self, job: AgentJob, plan: Plan, arguments: JsonObject) -> Plan:
+    async def _complete(
+        self, job: AgentJob, code: AgentCode, screened: Plan | BuiltInCall, call: ModelCall
+    ) -> Plan:
+        if isinstance(screened, Plan) and screened.refusal:
+            return screened
+        tool, repeats = screened.tool, screened.repeats
+        given = call.arguments if screened.arguments is None else screened.arguments
         try:
-            (_AGENT_INPUT if plan.agent else _SCHEMAS[plan.tool]).check(arguments)
-            if plan.agent:
-                return plan
-            if plan.tool == READ_RESULT.name:
-                return plan.model_copy(update={"answer": await self._read(job.folder, arguments)})
-            if plan.tool == CALL_TOOL.name:
-                raise ToolError("Not run: name the tool that you found, and not call_tool.")
-            answer, found = await self._search.answer(job.agent, arguments["query"])
-            return plan.model_copy(update={"answer": answer, "found": found})
+            arguments = await code.guard_arguments(tool, given)
+            changed = screened.arguments if arguments == given else arguments
+            if isinstance(screened, BuiltInCall):
+                answer, found = await self._answer(job, tool, arguments)
+                fields = {"arguments": changed, "repeats": repeats, "found": found}
+                return Plan.model_validate({"tool": tool, "answer": answer} | fields)
+            policy = screened.policy
+            if policy and await code.needs_approval(tool, arguments):
+                policy = policy.model_copy(update={"approval": True})
+            if screened.agent:
+                _AGENT_INPUT.check(arguments)
+            return screened.model_copy(update={"arguments": changed, "policy": policy})
+        except Blocked as error:
+            answer = f"Not run: a guard blocked it: {error}. Change the call, or tell the user."
+            return Plan(tool=tool, answer=answer, refusal="blocked", repeats=repeats)
         except InvalidArguments as error:
-            return Plan(tool=plan.tool, answer=str(error), refusal="invalid_arguments")
+            return Plan(tool=tool, answer=str(error), refusal="invalid_arguments")
         except ToolError as error:
-            return Plan(tool=plan.tool, answer=str(error), refusal="tool_error")
+            return Plan(tool=tool, answer=str(error), refusal="tool_error")
+
+    async def _answer(
+        self, job: AgentJob, tool: str, arguments: JsonObject
+    ) -> tuple[str, tuple[ToolDefinition, ...] | None]:
+        """A built-in tool's answer, and the tools that it has found if it is a search."""
+        _SCHEMAS[tool].check(arguments)
+        if tool == READ_RESULT.name:
+            return await self._read(job.folder, arguments), None
+        if tool == CALL_TOOL.name:
+            raise ToolError("Not run: name the tool that you found, and not call_tool.")
+        return await self._search.answer(job.agent, arguments["query"])
 
     async def _read(self, folder: str, arguments: JsonObject) -> str:
         try:
@@ -131,12 +159,6 @@ def _unknown(agent: AgentSpec, wanted: str, known: list[str]) -> str:
         f"Agent {agent.name!r} lists tool {wanted!r}, which is not in the catalog. "
         f"{text.suggest(wanted, known)} A tool is in the catalog once an executor has served it."
     )
-
-
-if TYPE_CHECKING:
-    from toolbus.tools.search import SearchIndex
-
-RESULTS = 5
 
 
 class ToolSearch:

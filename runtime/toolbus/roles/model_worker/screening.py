@@ -1,4 +1,4 @@
-"""Noticing that a model makes the same call again and again."""
+"""Screening: deciding for each call of a reply or a step whether it is sent, and where to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from toolbus.agent.toolset import allows, matches
 from toolbus.fold import texts
 from toolbus.wire.agents import AgentSpec, ToolChoice
+from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
 from toolbus.wire.inbox import Ending, Plan
 from toolbus.wire.reports import Refusal
@@ -15,10 +16,12 @@ from toolbus.wire.text import shorten, suggest
 from toolbus.wire.tools import CALL_TOOL, READ_RESULT, ToolEntry, ToolPolicy
 from toolbus.wire.transcript import Entry, ModelCall, Prefix, Reply, UserMessage
 
-UNANSWERED = "(a built-in tool has yet to answer)"
+# A call that this many earlier turns have made gets a warning instead of a result.
+WARN_AFTER = 2
 
 _AUTO = ToolChoice()
-# An agent's run has limits of its own, so only `approval` means anything here.
+# The stored format gives every call that is sent a policy. A sub-agent's run has limits of its own,
+# so only `effect` and `approval` are ever read from this one.
 _FOR_AGENTS = ToolPolicy(effect="write", timeout=1, queue_timeout=1, retries=0)
 _CUT_OFF = (
     "Not run: your reply was cut off, so the arguments may be incomplete. "
@@ -26,7 +29,16 @@ _CUT_OFF = (
 )
 
 
-class _No(NamedTuple):
+class BuiltInCall(NamedTuple):
+    """A call that the model worker answers itself. It gets its plan once it has the answer."""
+
+    tool: str
+    arguments: JsonObject | None
+    """Set if they are not as the model gave them."""
+    repeats: int
+
+
+class _Objection(NamedTuple):
     reason: Refusal
     text: str
 
@@ -45,10 +57,10 @@ class Screen:
         choice: ToolChoice,
         *,
         cut_off: bool,
-    ) -> tuple[list[Plan], Ending | None]:
+    ) -> tuple[list[Plan | BuiltInCall], Ending | None]:
         """The plans, and why the run must stop if it must.
 
-        Not every API can express a choice, and not every server honours one. This does.
+        `choice` is enforced here, since not every provider's API can express or honours it.
         """
         limit = self.agent.limits.calls_per_turn if self.agent.parallel_calls else 1
         offload = READ_RESULT.name in self.prefix.built_in
@@ -58,7 +70,8 @@ class Screen:
                 zip(calls, count_repeats(calls, transcript, limit), strict=True)
             )
         ]
-        stuck = [plan for plan in plans if plan.refusal == "loop" and plan.repeats > WARN_AFTER]
+        warned = [plan for plan in plans if isinstance(plan, Plan) and plan.refusal == "loop"]
+        stuck = [plan for plan in warned if plan.repeats > WARN_AFTER]
         if not stuck:
             return plans, None
         problem = (
@@ -66,17 +79,17 @@ class Screen:
             "warning. Make its result say what to do next, or give it polling=True if repeating "
             "is its purpose."
         )
-        stopped = _No("loop", texts.LOOP_STOP)
+        stopped = _Objection("loop", texts.LOOP_STOP)
         plans = [_refused(plan.tool, stopped, plan.repeats) for plan in plans]
         return plans, Ending(reason="loop", text=problem)
 
-    def step(self, calls: Sequence[ModelCall]) -> list[Plan]:
-        """A tool's calls are code's, which may repeat itself and wants its results whole."""
+    def step(self, calls: Sequence[ModelCall]) -> list[Plan | BuiltInCall]:
+        """Code makes a step's calls, so they may repeat, and their results are not offloaded."""
         limit = self.agent.limits.calls_per_turn
         chosen = self.agent.tool_choice
         among = None
         if chosen.mode == "auto" and chosen.among is not None:
-            among = tuple(name for name in self._reach.values() if matches(name, chosen.among))
+            among = tuple(name for name in self._real_names.values() if matches(name, chosen.among))
         choice = ToolChoice(among=among)
         return [
             self._plan(call, self._ruled_out(position, limit, _AUTO, False), choice, 0, False)
@@ -84,8 +97,8 @@ class Screen:
         ]
 
     @cached_property
-    def _reach(self) -> dict[str, str]:
-        """Real names by the names that a model sees."""
+    def _real_names(self) -> dict[str, str]:
+        """The tools that the agent may call, by the names that a model sees."""
         names = [tool.name for tool in self.prefix.tools]
         if self.agent.tool_search:
             names += [name for name in self.tools if allows(self.agent, name)]
@@ -93,34 +106,39 @@ class Screen:
 
     def _ruled_out(
         self, position: int, limit: int, choice: ToolChoice, cut_off: bool
-    ) -> _No | None:
+    ) -> _Objection | None:
         if cut_off:
-            return _No("cut_off", _CUT_OFF)
+            return _Objection("cut_off", _CUT_OFF)
         if choice.mode == "none":
-            return _No("not_allowed", "Not run: no tool may be used here. Answer in text.")
+            return _Objection("not_allowed", "Not run: no tool may be used here. Answer in text.")
         if position >= limit:
             most = f"{limit} calls" if limit > 1 else "one call"
             text = f"Not run: a turn takes at most {most}. Make this one in the next."
-            return _No("not_allowed", text)
+            return _Objection("not_allowed", text)
         return None
 
     def _plan(
-        self, given: ModelCall, no: _No | None, choice: ToolChoice, repeats: int, offload: bool
-    ) -> Plan:
+        self,
+        given: ModelCall,
+        objection: _Objection | None,
+        choice: ToolChoice,
+        repeats: int,
+        offload: bool,
+    ) -> Plan | BuiltInCall:
         call = self._unwrapped(given)
-        name = self._reach.get(portable_name(call.name))
+        name = self._real_names.get(portable_name(call.name))
         entry = self.tools.get(name) if name and allows(self.agent, name) else None
-        if not no and repeats >= WARN_AFTER and not (entry and entry.polling):
-            no = _No("loop", texts.LOOP_WARNING)
+        if not objection and repeats >= WARN_AFTER and not (entry and entry.polling):
+            objection = _Objection("loop", texts.LOOP_WARNING)
         if name is None:
             unknown = shorten(call.name, 128)
-            text = f"There is no tool named {unknown!r}. {suggest(unknown, list(self._reach))}"
-            return _refused(unknown, no or _No("unknown_tool", text), repeats)
-        if no := no or self._objection(call, name, choice):
-            return _refused(name, no, repeats)
+            text = f"There is no tool named {unknown!r}. {suggest(unknown, list(self._real_names))}"
+            return _refused(unknown, objection or _Objection("unknown_tool", text), repeats)
+        if objection := objection or self._objection(call, name, choice):
+            return _refused(name, objection, repeats)
         arguments = None if call is given else call.arguments
         if name in self.prefix.built_in:
-            return Plan(tool=name, arguments=arguments, repeats=repeats, answer=UNANSWERED)
+            return BuiltInCall(name, arguments, repeats)
         if name in self.prefix.agents and name in self.agents:
             agent = self.agents[name]
             return Plan(
@@ -128,7 +146,7 @@ class Screen:
             )
         if entry is None:
             text = "Not run: this tool is no longer available. Go on without it."
-            return _refused(name, _No("unknown_tool", text), repeats)
+            return _refused(name, _Objection("unknown_tool", text), repeats)
         return Plan(
             tool=name,
             arguments=arguments,
@@ -145,13 +163,13 @@ class Screen:
                     return ModelCall(name=name, arguments=arguments)
         return call
 
-    def _objection(self, call: ModelCall, name: str, choice: ToolChoice) -> _No | None:
+    def _objection(self, call: ModelCall, name: str, choice: ToolChoice) -> _Objection | None:
         if choice.among is not None and name not in choice.among:
             allowed = ", ".join(map(portable_name, choice.among[:20]))
             text = f"Not run: this tool may not be used here. Choose from: {allowed}."
-            return _No("not_allowed", text)
+            return _Objection("not_allowed", text)
         if call.problem:
-            return _No(
+            return _Objection(
                 "invalid_arguments",
                 f"Not run: {shorten(call.problem, 500).rstrip('.')}. "
                 "Call again with one JSON object as the arguments.",
@@ -159,8 +177,8 @@ class Screen:
         return None
 
 
-def _refused(tool: str, no: _No, repeats: int) -> Plan:
-    return Plan(tool=tool, answer=no.text, refusal=no.reason, repeats=repeats)
+def _refused(tool: str, objection: _Objection, repeats: int) -> Plan:
+    return Plan(tool=tool, answer=objection.text, refusal=objection.reason, repeats=repeats)
 
 
 def choice_at(agent: AgentSpec, prefix: Prefix, transcript: Sequence[Entry]) -> ToolChoice:
@@ -178,9 +196,6 @@ def choice_at(agent: AgentSpec, prefix: Prefix, transcript: Sequence[Entry]) -> 
 
 def is_possible(choice: ToolChoice, prefix: Prefix) -> bool:
     return choice.among != () and (choice.mode != "required" or bool(prefix.tools))
-
-
-WARN_AFTER = 2
 
 
 def count_repeats(

@@ -1,0 +1,150 @@
+"""`RunReader`: how the client, the commands and the gateway find, follow and confirm runs."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from weakref import ref
+
+from toolbus.bus import Delivery, Follower, Partition, Span, read_spans
+from toolbus.errors import NotFound
+from toolbus.namespace import Namespace
+from toolbus.runs.follower import RunFollower
+from toolbus.runs.history import RunHistories
+from toolbus.runs.view import RunView
+from toolbus.wire.base import Decoder, NewerFormat, Unreadable
+from toolbus.wire.events import AnyEvent, ApprovalDecided, CallFinished, submitted_event
+from toolbus.wire.ids import run_of
+from toolbus.wire.inbox import Decision, Message
+from toolbus.wire.topics import AGGREGATOR_GROUP, DELTAS, EVENTS, INBOX
+
+# How long a command or a request waits to see that an aggregator has acted on it.
+CONFIRM_SECONDS = 5.0
+MAX_UNANSWERED = 10_000
+
+_decode_message: Decoder[Message] = Decoder(Message)
+
+
+class RunReader:
+    """It reads `events` and `deltas` once, however many runs are followed."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self.namespace = namespace
+        self._histories = RunHistories(namespace)
+        self._reading: Follower | None = None
+        self._starting = asyncio.Lock()
+        self._followers: dict[str, list[ref[RunFollower]]] = {}
+        """They are held weakly, so a run that nobody waits for costs nothing."""
+        self._unanswered: OrderedDict[RunFollower, None] = OrderedDict()
+
+    async def start(self) -> Follower:
+        """Followers get every record from now on, so call it before a submit."""
+        async with self._starting:
+            if self._reading is None:
+                self._reading = self.namespace.bus.follow(await self._starts(), self._read)
+            return self._reading
+
+    async def _starts(self) -> dict[Partition, int]:
+        bus = self.namespace.bus
+        spans = await bus.spans(DELTAS.name) | await bus.spans(EVENTS.name)
+        return {partition: span.end for partition, span in spans.items()}
+
+    def close_followers(self) -> None:
+        followers = [each() for refs in list(self._followers.values()) for each in refs]
+        self._followers, self._unanswered = {}, OrderedDict()
+        for follower in filter(None, followers):
+            follower.close()
+
+    async def close(self) -> None:
+        self.close_followers()
+        if self._reading:
+            await self._reading.close()
+
+    async def history(self, run: str, end: int | None = None) -> list[AnyEvent]:
+        """The run's events in order, up to the offset `end` at least, or else up to now."""
+        return await self._histories.of(run, end)
+
+    async def view(self, run: str) -> RunView:
+        """The run as it stands. Its `result()` is None if there is no such run."""
+        if (view := RunView.of(await self.history(run))).result():
+            return view
+        if message := await self._unfolded_message(run):
+            return RunView(submitted=submitted_event(message, seq=0, at=time.time()))
+        # The aggregator may have folded the message between the two looks.
+        return RunView.of(await self.history(run))
+
+    async def _unfolded_message(self, run: str) -> Message | None:
+        """The run's message, if it lies in the part of `inbox` that may not be folded yet."""
+        bus, partition = self.namespace.bus, self.namespace.partition(INBOX, run)
+        folded = (await bus.committed(AGGREGATOR_GROUP)).get(partition, 0)
+        start, end = (await bus.spans(INBOX.name))[partition]
+        found: list[Message] = []
+
+        def take(record: Delivery) -> None:
+            if run.encode() in (record.value or b""):
+                with suppress(Unreadable, NewerFormat):
+                    found.append(_decode_message(record.value))
+
+        await read_spans(bus, {partition: Span(max(start, folded), end)}, take)
+        return next((message for message in found if message.id == run), None)
+
+    def follow_submit(self, message: Message, *, may_repeat: bool) -> RunFollower:
+        """If the submit may be a repeat, its follower is kept until it could warn of that."""
+        follower = self._add(RunFollower(message.id, self.history, message))
+        if may_repeat:
+            self._unanswered[follower] = None
+            if len(self._unanswered) > MAX_UNANSWERED:
+                self._unanswered.popitem(last=False)
+        return follower
+
+    async def follow(self, run: str) -> RunFollower:
+        """Follow a run that was submitted earlier, from its first event that is still kept."""
+        await self.start()
+        follower = self._add(RunFollower(run, self.history))
+        await follower.look_up()
+        return follower
+
+    async def confirm(self, ours: Decision) -> bool:
+        """Whether a decision that was sent has counted within `CONFIRM_SECONDS`.
+
+        Raises `NotFound` if another decision, or the end of the call, came first.
+        """
+        follower = await self.follow(run_of(ours.id))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CONFIRM_SECONDS):
+                async for event in follower.events():
+                    if _confirms(event, ours):
+                        return True
+        return False
+
+    def _add(self, follower: RunFollower) -> RunFollower:
+        forget = partial(self._forget, follower.run)
+        self._followers.setdefault(follower.run, []).append(ref(follower, forget))
+        return follower
+
+    def _forget(self, run: str, gone: "ref[RunFollower]") -> None:
+        if others := [each for each in self._followers.pop(run, ()) if each is not gone]:
+            self._followers[run] = others
+
+    async def _read(self, records: Sequence[Delivery]) -> None:
+        # A call's last progress is sent before its result, and would be dropped after it.
+        for record in sorted(records, key=lambda each: each.partition.topic != DELTAS.name):
+            self._histories.note(record)
+            for each in self._followers.get(record.key, ()):
+                if follower := each():
+                    follower.note(record)
+                    if follower in self._unanswered and follower.is_answered_by(record):
+                        del self._unanswered[follower]
+
+
+def _confirms(event: AnyEvent, ours: Decision) -> bool:
+    if isinstance(event, ApprovalDecided) and event.call == ours.id:
+        if (event.approved, event.by, event.reason) == (ours.approve, ours.by, ours.reason):
+            return True
+        verb = "approved" if event.approved else "denied"
+        raise NotFound(f"{event.by or 'Somebody'} had already {verb} call {ours.id}.")
+    if isinstance(event, CallFinished) and event.report.id == ours.id:
+        raise NotFound(f"Call {ours.id} ended before the decision came: {event.report.error}")
+    return False
