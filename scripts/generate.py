@@ -1,7 +1,9 @@
-"""Writes schemas/, topics/, the dashboard and the table of metrics: `make generate`."""
+"""Writes schemas/, topics/, the dashboard and the generated parts of the docs: `make generate`."""
 
+import inspect
 import json
 import re
+from enum import StrEnum
 from pathlib import Path
 
 import yaml
@@ -9,6 +11,7 @@ import yaml
 from scripts.dashboard import dashboard
 from scripts.record_schemas import schemas
 from scripts.topic_layout import asyncapi, strimzi
+from toolbus.fold import phases
 from toolbus.telemetry import metrics
 
 ROOT = Path(__file__).parent.parent
@@ -27,7 +30,25 @@ def wanted() -> dict[Path, str]:
     files[page] = re.sub(
         r"(?m)^\| Metric \|.*\n(\|.*\n)*", _metrics_table(), page.read_text("utf-8")
     )
+    page = ROOT / "docs/phases.md"
+    introduction = page.read_text("utf-8").partition("## ")[0]
+    files[page] = introduction + "\n".join(map(_phases_section, phases.TRANSITIONS))
     return files
+
+
+def _phases_section(kind: type[StrEnum]) -> str:
+    # Python keeps no docstring for an enum's member, so the meanings are read from the source.
+    meanings = re.findall(r'= "(\w+)"\n +"""(.+)"""', inspect.getsource(kind))
+    rows = "".join(f"| `{phase}` | {meaning} |\n" for phase, meaning in meanings)
+    arrows = "".join(
+        f"    {'[*]' if before == 'new' else before} --> {after}: {cause}\n"
+        for before, following in phases.TRANSITIONS[kind].items()
+        for after, cause in following.items()
+    )
+    title = kind.__name__.removesuffix("Phase").lower()
+    note = f"{inspect.getdoc(kind)}\n\n" if kind.__doc__ else ""
+    table = f"| Phase | Meaning |\n|---|---|\n{rows}"
+    return f"## A {title}\n\n{note}{table}\n```mermaid\nstateDiagram-v2\n{arrows}```\n"
 
 
 def _metrics_table() -> str:

@@ -25,12 +25,13 @@ from toolbus.roles import dead_letters, deltas
 from toolbus.roles.executor import outputs
 from toolbus.toolkits.code import kit, sandbox
 from toolbus.toolkits.http import endpoint
-from toolbus.toolkits.mcp import connection
+from toolbus.toolkits.mcp import connection, transports
 from toolbus.tools import effort, guarding, results, schema, secrets
 from toolbus.tools.options import Settings
 from toolbus.wire import attachments, events, text, topics
 from toolbus.wire.agents import RunLimits
 from toolbus.wire.base import DAY, KIB, MIB
+from toolbus.wire.reports import RunReason, status_for
 
 LIMITS = {
     "Input of a run": messages.MAX_INPUT_BYTES,
@@ -51,6 +52,8 @@ LIMITS = {
     "Secret in a file": secrets.MAX_SECRET_BYTES,
     "Agents calling agents": sub_agents.MAX_DEPTH,
     "Calls in a turn, with those that scripts make": steps.MAX_CALLS_WITH_CHILDREN,
+    "Nesting of steps": steps.MAX_NESTING,
+    "Event from an MCP server": transports.MAX_EVENT_BYTES,
     "Running time of a script": sandbox.MAX_SECONDS,
     "Memory of a script": sandbox.MAX_MEMORY_BYTES,
     "What a script prints": sandbox.MAX_PRINTED_BYTES,
@@ -120,8 +123,15 @@ def test_every_event_is_listed_with_its_fields():
             assert f"`{field}`" in cell
 
 
-def test_every_failure_of_a_provider_is_listed():
-    assert [each for each in get_args(Reason) if f"`{each}`" not in read("docs/agents.md")] == []
+def test_every_reason_is_listed_under_its_status():
+    table = read("docs/agents.md").partition("| Status | Reason | Cause |")[2].partition("\n\n")[0]
+    listed, status = {}, None
+    for first, reasons in re.findall(r"^\|(?: `(\w+)`)? \| (.*?) \|", table, re.MULTILINE):
+        status = first or status
+        listed |= dict.fromkeys(re.findall(r"`(\w+)`", reasons), status)
+
+    assert listed == {each: status_for(each) for each in get_args(RunReason)}
+    assert set(get_args(Reason)) <= listed.keys()
 
 
 def test_every_command_is_listed():

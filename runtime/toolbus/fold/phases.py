@@ -22,6 +22,7 @@ class RunPhase(StrEnum):
     ENDING = "ending"
     """It is over, and may still wait to hear what its cancelled sub-agents have used."""
     FINISHED = "finished"
+    """Its result has been reported."""
 
 
 RUN_TRANSITIONS = {
@@ -61,6 +62,7 @@ class TurnPhase(StrEnum):
     PUBLISHING = "publishing"
     """The reply is in. The worker keeps the lease until it has published the reply's calls."""
     FINISHED = "finished"
+    """No worker has anything left to do for it."""
 
 
 TURN_TRANSITIONS = {
@@ -88,6 +90,8 @@ TURN_TRANSITIONS = {
 
 
 class CallPhase(StrEnum):
+    """The end of a run also finishes each of its calls, whatever phase the call is in."""
+
     NEW = "new"
     QUEUED = "queued"
     """It waits in its tool's topic. A read stays here until it sends its first lease."""
@@ -149,7 +153,6 @@ CALL_TRANSITIONS = {
     },
     CallPhase.AWAITING_AGENT: {CallPhase.FINISHED: "the sub-agent's run ends"},
 }
-"""The end of a run finishes each of its calls, whatever phase the call is in."""
 
 TRANSITIONS: dict[type[StrEnum], dict[Any, dict[Any, str]]] = {
     RunPhase: RUN_TRANSITIONS,
