@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.waiting import eventually
 from toolbus import ConfigError, Context, Limits, Tool, ToolError, tool
+from toolbus.roles.claims import RENEW_SECONDS
 from toolbus.testing import ScriptedModel, call
 
 
@@ -62,6 +63,21 @@ async def test_a_write_that_happened_is_never_reported_as_failed(runtime):
         "unknown",
         "ok",
     ]
+
+
+async def test_a_slow_guard_does_not_count_toward_a_writes_timeout(runtime, monkeypatch):
+    monkeypatch.setattr("toolbus.fold.calls.OVERRUN_GRACE", 0)
+
+    async def slow(text):
+        await asyncio.sleep(RENEW_SECONDS + 0.5)
+
+    @tool(timeout=0.5, result_guards=[slow])
+    async def charge() -> str:
+        return "charged"
+
+    (result,) = await told(runtime, [charge], call("charge"))
+
+    assert (result.status, result.content) == ("ok", "charged")
 
 
 @pytest.mark.usefixtures("quick_retries")

@@ -36,7 +36,10 @@ _REFUSALS: dict[Outcome, CallFailure] = {
 def open_call(
     draft: Draft, id: str, asked: ModelCall, plan: Plan, parent: str | None = None
 ) -> CallState:
-    """Add a screened call to the run. A call to a tool is only queued here, and not published."""
+    """Add a screened call to the run, without publishing it.
+
+    The model worker publishes a reply's calls, and `steps.on_screened` publishes a step's.
+    """
     run, arguments = draft.run, plan.arguments_or(asked.arguments)
     call = run.calls[id] = CallState(
         id=id, plan=plan, arguments=arguments, attempt=1, parent=parent, requested_at=draft.now
@@ -88,15 +91,15 @@ def send_again(draft: Draft, call: CallState) -> None:
 
 
 def on_undeliverable(draft: Draft, call: CallState, report: Undeliverable) -> None:
-    if _is_unstarted(call, report.attempt):
+    if _awaits_worker(call, report.attempt):
         cause = texts.undeliverable(report.cause)
-        close_as_failed(draft, call, "undeliverable", cause, texts.TRY_LATER)
+        close_as_failed(draft, call, "undeliverable", cause, texts.GO_ON_WITHOUT)
 
 
 def on_queue_timeout(draft: Draft, call: CallState) -> None:
     """A queued call is never sent again, because the copies would only lengthen the queue."""
     cause = texts.not_picked_up(call.policy.queue_timeout)
-    close_as_failed(draft, call, "queue_timeout", cause, texts.TRY_LATER)
+    close_as_failed(draft, call, "queue_timeout", cause, texts.GO_ON_WITHOUT)
 
 
 def on_inquiry(draft: Draft, call: CallState, claim: Claim) -> None:
@@ -105,23 +108,23 @@ def on_inquiry(draft: Draft, call: CallState, claim: Claim) -> None:
     That worker asks before it touches the call, which lets the lost workers be counted.
     """
     is_new = claim.inquiry == "redelivered" and claim.nonce not in call.inquiries
-    if is_new and _is_unstarted(call, claim.attempt):
+    if is_new and _awaits_worker(call, claim.attempt):
         call.inquiries = (*call.inquiries, claim.nonce)[-REMEMBERED_NONCES:]
         if call.loss_counted:
             call.loss_counted = False
         else:
             _count_redelivery(draft, call)
-    draft.answer(claim, "granted" if _is_unstarted(call, claim.attempt) else "refused")
+    draft.answer(claim, "granted" if _awaits_worker(call, claim.attempt) else "refused")
 
 
-def _is_unstarted(call: CallState, attempt: int) -> bool:
+def _awaits_worker(call: CallState, attempt: int) -> bool:
     return call.attempt == attempt and call.phase in (CallPhase.QUEUED, CallPhase.SCREENING)
 
 
 def _count_redelivery(draft: Draft, call: CallState) -> None:
     call.lapses += 1
     if call.lapses >= MAX_LAPSES:
-        close_as_failed(draft, call, "executor_lost", texts.EXECUTOR_LOST, texts.TRY_LATER)
+        close_as_failed(draft, call, "executor_lost", texts.EXECUTOR_LOST, texts.GO_ON_WITHOUT)
     elif call.lapses == SUSPECT_AFTER and call.phase is CallPhase.QUEUED:
         # Only a new record can tell the executor to keep this call apart from other suspects.
         call.loss_counted = True
@@ -211,7 +214,7 @@ def on_lease(draft: Draft, call: CallState, lease: Lease) -> None:
         draft.stop_worker(call)
         _fail(draft, call, "timeout", texts.ran_too_long(call.policy.timeout))
     else:
-        call.renew()
+        call.replace_timer()
 
 
 def on_release(draft: Draft, call: CallState, release: Release) -> None:
@@ -235,7 +238,7 @@ def on_lapse(draft: Draft, call: CallState) -> None:
         call.loss_counted = True
         send_again(draft, call)
     else:
-        close_as_failed(draft, call, "executor_lost", texts.EXECUTOR_LOST, texts.TRY_LATER)
+        close_as_failed(draft, call, "executor_lost", texts.EXECUTOR_LOST, texts.GO_ON_WITHOUT)
 
 
 def on_result(draft: Draft, call: CallState, result: Result) -> None:

@@ -94,7 +94,7 @@ class CallPhase(StrEnum):
 
     NEW = "new"
     QUEUED = "queued"
-    """It waits in its tool's topic. A read stays here until it sends its first lease."""
+    """It waits in its tool's topic. A read stays here until it has run for 1.5 s, or ends."""
     RUNNING = "running"
     """An executor has the lease."""
     BACKOFF = "backoff"
@@ -119,7 +119,7 @@ CALL_TRANSITIONS = {
         CallPhase.FINISHED: "screening has answered it",
     },
     CallPhase.QUEUED: {
-        CallPhase.RUNNING: "a claim is granted, or a read sends a lease",
+        CallPhase.RUNNING: "a claim is granted, or a read is reported as running",
         CallPhase.AWAITING_APPROVAL: "it is claimed, and needs approval",
         CallPhase.QUEUED: "an executor gives it back, or is lost before any lease",
         CallPhase.BACKOFF: "a quick read fails",
@@ -127,8 +127,8 @@ CALL_TRANSITIONS = {
         CallPhase.FINISHED: "a quick read answers, it is invalid, or no executor takes it",
     },
     CallPhase.RUNNING: {
-        CallPhase.FINISHED: "it returns or fails for good, or a write's executor is lost",
-        CallPhase.QUEUED: "it is given back unrun, or a repeatable call's executor is lost",
+        CallPhase.FINISHED: "it returns, fails for good, or is lost and not sent again",
+        CallPhase.QUEUED: "it is given back unrun, or is repeatable and loses its executor",
         CallPhase.BACKOFF: "a repeatable call fails",
         CallPhase.SCREENING: "it returns a step",
     },

@@ -75,7 +75,8 @@ def close_as_failed(
     if call.step:
         made = (each.report for each in draft.run.calls.values() if descends_from(each.id, call.id))
         cause += texts.already_done(list(filter(None, made)))
-    if call.in_doubt if changed_nothing else may_have_written(call):
+    is_unknown = call.in_doubt if changed_nothing else may_have_written(call)
+    if is_unknown:
         state = draft.conversation
         write = UnknownWrite(call.id, fingerprint(call.plan.tool, call.arguments))
         state.unknown_writes = (*state.unknown_writes, write)[-REMEMBERED_UNKNOWN_WRITES:]

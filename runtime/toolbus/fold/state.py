@@ -49,10 +49,10 @@ class Work(Copyable):
     def reset(self, due: float | None) -> None:
         self.due = due
         self.nonce = self.worker = None
-        self.renew()
+        self.replace_timer()
 
-    def renew(self) -> None:
-        """Replace the timer. A new epoch makes the fold ignore the old one if it still fires."""
+    def replace_timer(self) -> None:
+        """A new epoch makes the fold ignore the old timer, should it still fire."""
         self.epoch += 1
         self.silent, self.second_timer_by = False, None
 
@@ -127,7 +127,7 @@ class CallState(Work):
     inquiries: tuple[str, ...] = ()
     """The nonces of the latest inquiries, so that a repeat of one is not counted again."""
     loss_counted: bool = False
-    """The call was sent again after a lost worker, so the next inquiry is no sign of another."""
+    """The last lost worker is in `lapses` already, so the next inquiry must not count it again."""
     in_doubt: bool = False
     """An earlier attempt of this write may have taken effect."""
     output: CallOutput | None = None

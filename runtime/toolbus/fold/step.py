@@ -1,4 +1,4 @@
-"""The fold's entry point, `step(state, record) -> (state, commands)`.
+"""The fold's entry point, `step(state, record, place) -> (state, commands)`.
 
 It finds the run, turn or call that a record is about, and passes the record to that one's handler.
 """
@@ -105,7 +105,7 @@ def _apply(draft: Draft, record: inbox.InboxRecord) -> None:
         case inbox.TimerFired():
             _on_timer(draft, work)
         case inbox.Claim() if work and work.is_granted_to(record.nonce):
-            work.renew()
+            work.replace_timer()
             draft.answer(record, "granted")
         case _ if isinstance(work, CallState):
             _on_call_record(draft, work, record)
@@ -201,11 +201,11 @@ def _on_lease_timer(draft: Draft, work: CallState | TurnState) -> None:
     """A lease lapses when two timers have fired with no renewal between them."""
     is_late = work.second_timer_by is not None and draft.now > work.second_timer_by
     if not work.silent:
-        work.renew()
+        work.replace_timer()
         work.silent, work.second_timer_by = True, draft.after(SECOND_LEASE_WAIT + LATE_TIMER)
     elif is_late and not draft.place.legacy:
         # The worker gets one more wait, and only one, so that a slow aggregator still sees a lapse.
-        work.renew()
+        work.replace_timer()
         work.silent = True
     elif isinstance(work, TurnState):
         turns.on_lapse(draft, work)

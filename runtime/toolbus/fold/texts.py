@@ -10,7 +10,7 @@ EMPTY_ERROR = "The tool refused the call and gave no reason. Try other arguments
 EXECUTOR_LOST = "The service running the tool stopped before it answered."
 DID_NOT_FIT = "The result was left out, because the conversation has reached its size limit."
 
-TRY_LATER = "Go on without it, or tell the user that the tool is unavailable."
+GO_ON_WITHOUT = "Go on without it, or tell the user that the tool is unavailable."
 TRY_OTHERWISE = "Try a different request or another tool, or tell the user."
 CHECK_FIRST = (
     "The action may or may not have taken effect. Do not repeat it without checking, "

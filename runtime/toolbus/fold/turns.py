@@ -96,7 +96,7 @@ def on_lease(draft: Draft, work: TurnState, lease: Lease) -> None:
         draft.stop_worker(work)
         on_lapse(draft, work, f"The model call did not end within {MAX_MODEL_SECONDS} s.")
     else:
-        work.renew()
+        work.replace_timer()
 
 
 def on_turn(draft: Draft, work: TurnState, turn: Turn) -> None:
@@ -116,7 +116,7 @@ def on_turn(draft: Draft, work: TurnState, turn: Turn) -> None:
         return
     draft.append(turn.reply)
     work.phase = advance(work.phase, TurnPhase.PUBLISHING)
-    work.renew()
+    work.replace_timer()
     run.enter(RunPhase.AWAITING_RESULTS)
     for position, (asked, plan) in enumerate(zip(turn.reply.calls, turn.plans, strict=True)):
         calls.open_call(draft, call_id(work.id, work.attempt, position), asked, plan)

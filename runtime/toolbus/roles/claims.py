@@ -37,7 +37,8 @@ _decode_signal: Decoder[Signal] = Decoder(Signal)
 
 
 class WorkerClaim:
-    """One delivery of a job. Its nonce exists only in this process, so no other can use a grant."""
+    """A worker's link to the aggregator for one delivery of a job, even of a read that is never
+    claimed. Its nonce exists only in this process, so no other can use a grant."""
 
     def __init__(self, signals: "SignalListener", job: Job, entry: OpenRecord) -> None:
         self.nonce = secrets.token_hex(12)
@@ -147,9 +148,12 @@ class WorkerClaim:
         return not self._stopped
 
     async def run(
-        self, work: Coroutine[Any, Any, T], timeout: float = float("inf")
+        self, work: Coroutine[Any, Any, T], timeout: float = float("inf"), *, timed: bool = True
     ) -> asyncio.Task[T] | Literal["timeout", "stopped"]:
-        """Run the work, renewing its lease, and return its finished task or why it was ended."""
+        """Run the work, renewing its lease, and return its finished task or why it was ended.
+
+        Work that is not `timed` reports no elapsed time, so the fold does not count it as overrun.
+        """
         started, caller = self._loop.time(), asyncio.current_task()
         task = self._loop.create_task(work, name=caller.get_name() if caller else None)
         task.add_done_callback(self._wake)
@@ -163,7 +167,8 @@ class WorkerClaim:
                     return "stopped" if self._stopped else "timeout"
                 if now >= renew_at:
                     renew_at = now + RENEW_SECONDS
-                    self._renew(Lease, elapsed=now - started).add_done_callback(self._on_leased)
+                    elapsed = now - started if timed else 0
+                    self._renew(Lease, elapsed=elapsed).add_done_callback(self._on_leased)
                 await self._wait_for_news(min(renew_at, deadline) - now)
             return task
         finally:

@@ -15,8 +15,8 @@ from toolbus.roles.claims import WorkerClaim
 from toolbus.roles.deltas import ProgressStream
 from toolbus.roles.executor.outputs import (
     ToolOutput,
-    failure,
     guard_and_offload,
+    message_output,
     needs_guard_or_offload,
     output_of,
     unusable,
@@ -62,11 +62,13 @@ class CallServer:
             # Nothing is claimed while the app loop is blocked, since this has to pass through it.
             invoke, policy = await on_app_loop(partial(_admit, tool, call, context))
         except InvalidArguments as error:
-            await _report(claim, failure("invalid", str(error)))
+            await _report(claim, message_output("invalid", str(error)))
             return
         except Blocked as error:
             next_step = "Correct the arguments, or tell the user."
-            await _report(claim, failure("refused", f"The tool was not run: {error}. {next_step}"))
+            await _report(
+                claim, message_output("refused", f"The tool was not run: {error}. {next_step}")
+            )
             return
         needs_claim = call.claim or policy.needs_claim
         if needs_claim and not await claim.request(policy, call.arguments):
@@ -114,7 +116,7 @@ class CallServer:
                 if lost and tool.policy.effect != "read":
                     if_interrupted = lost
                 work = guard_and_offload(tool, output, context, self.blobs, call.folder)
-                ended = await claim.run(work, FINISH_SECONDS)
+                ended = await claim.run(work, FINISH_SECONDS, timed=False)
                 output = (
                     ended.result()
                     if isinstance(ended, asyncio.Task)
@@ -155,12 +157,12 @@ async def _attempt(tool: Tool, invoke: Invoke, context: Context) -> ToolOutput:
             value = await invoke(context)
         except ToolError as error:
             span |= tracing.failure("tool_error")
-            return failure("error", str(error).strip())
+            return message_output("error", str(error).strip())
         except asyncio.CancelledError:
             span |= tracing.failure("interrupted")
             raise
         except Exception as error:
             span |= tracing.failure(type(error).__name__)
             log.exception("Call %s to %s raised", context.call_id, tool.name)
-            return failure("crashed", f"{type(error).__name__}: {error}".removesuffix(": "))
+            return message_output("crashed", f"{type(error).__name__}: {error}".removesuffix(": "))
     return await output_of(tool, value)

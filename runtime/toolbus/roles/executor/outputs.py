@@ -37,14 +37,16 @@ class ToolOutput(NamedTuple):
     """If there are any, it is a step, and `content` is its state."""
 
 
-def failure(outcome: Outcome, text: str) -> ToolOutput:
+def message_output(outcome: Outcome, text: str) -> ToolOutput:
     return ToolOutput(outcome, encodable(shorten(scrub(text), MAX_ERROR_CHARS)))
 
 
 def unusable(tool: Tool, problem: str) -> ToolOutput:
     if tool.policy.effect == "read":
-        return failure("error", f"The tool ran. {problem} Try another tool, or tell the user.")
-    return failure(
+        return message_output(
+            "error", f"The tool ran. {problem} Try another tool, or tell the user."
+        )
+    return message_output(
         "ok", f"The tool ran. {problem} The action did take effect, so do not repeat it."
     )
 
@@ -91,7 +93,9 @@ async def guard_and_offload(
     except Blocked as error:
         problem = f"A guard withheld what it said: {error}."
         return (
-            unusable(tool, problem) if output.outcome == "ok" else failure(output.outcome, problem)
+            unusable(tool, problem)
+            if output.outcome == "ok"
+            else message_output(output.outcome, problem)
         )
     size = len(text.encode())
     output = output._replace(whole_bytes=size)
