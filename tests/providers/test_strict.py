@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field
 from tests.providers.harness import STOCK
 from tests.support.vendors import AnthropicServer
 from tests.support.vendors.strict_rules import check_anthropic, check_openai
-from toolbus.providers.strict import anthropic_strict, openai_strict, without_filler_nulls
+from toolbus.providers.strict.dialects import anthropic_strict, openai_strict
+from toolbus.providers.strict.nulls import without_filler_nulls
 
 BFCL = Path(__file__).parents[3] / "shared" / "data" / "bfcl"
 

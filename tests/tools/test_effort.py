@@ -17,7 +17,7 @@ from typing_extensions import TypeAliasType, TypedDict
 from toolbus.errors import ConfigError
 from toolbus.providers import without_filler_nulls
 from toolbus.providers.schemas import lower_schema
-from toolbus.providers.strict import openai_strict
+from toolbus.providers.strict.dialects import openai_strict
 from toolbus.tools import Context, InvalidArguments, Tool, tool
 from toolbus.tools.schema import InputSchema
 

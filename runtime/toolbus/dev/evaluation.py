@@ -1,8 +1,8 @@
 """Reads evaluation cases, runs them in this process, and scores the calls that the model made."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -177,7 +177,5 @@ class _StubbedToolkit(Toolkit):
     def __init__(self, kit: Toolkit) -> None:
         self._kit, self.name, self.concurrency = kit, kit.name, kit.concurrency
 
-    @asynccontextmanager
-    async def serve(self, announce: Announce) -> AsyncIterator[None]:
-        async with self._kit.serve(lambda tools: announce(list(map(_stub_write, tools)))):
-            yield
+    def serve(self, announce: Announce) -> AbstractAsyncContextManager[None]:
+        return self._kit.serve(lambda tools: announce(list(map(_stub_write, tools))))

@@ -1,7 +1,7 @@
 """Reads a provider's base URL and API key from its usual environment variables."""
 
+import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
@@ -28,14 +28,14 @@ class Account:
     url: str = field(repr=False)
 
 
-def read_url(vendor: Vendor, model: ModelSpec, environment: Mapping[str, str]) -> str:
+def read_url(vendor: Vendor, model: ModelSpec) -> str:
     # A mounted secret often ends in a newline, and a template leaves unset variables empty.
-    return model.base_url or environment.get(vendor.url_variable, "").strip() or vendor.default_url
+    return model.base_url or os.environ.get(vendor.url_variable, "").strip() or vendor.default_url
 
 
-def read_account(vendor: Vendor, model: ModelSpec, environment: Mapping[str, str]) -> Account:
+def read_account(vendor: Vendor, model: ModelSpec) -> Account:
     """Return the URL and key. A model with its own `base_url` gets a key only if it names one."""
-    url = read_url(vendor, model, environment)
+    url = read_url(vendor, model)
     if model.base_url:
         vendor = replace(vendor, url_variable="the model's base_url")
     if not is_http_url(url):
@@ -47,7 +47,7 @@ def read_account(vendor: Vendor, model: ModelSpec, environment: Mapping[str, str
     if model.base_url and not model.key_variable:
         return Account(replace(vendor, key_variable="the model's key_variable"), NO_KEY, url)
     vendor = replace(vendor, key_variable=model.key_variable or vendor.key_variable)
-    key = environment.get(vendor.key_variable, "").strip()
+    key = os.environ.get(vendor.key_variable, "").strip()
     if not key:
         raise ProviderError(
             "missing_key",

@@ -9,10 +9,6 @@ from toolbus.wire.base import JsonObject
 from toolbus.wire.transcript import Entry, Prefix, Reply, Stop, Usage
 
 
-def _ignore(text: str) -> None:
-    return
-
-
 @dataclass(frozen=True, slots=True)
 class Prompt:
     model: ModelSpec
@@ -30,7 +26,7 @@ class Prompt:
     output_schema: JsonObject | None = None
     """An object schema that the final text must meet, as JSON. The runtime checks it."""
     tool_search: bool = False
-    on_text: Callable[[str], None] = _ignore
+    on_text: Callable[[str], None] = lambda text: None
     """Called with each piece of a streamed reply's text. The pieces add up to `Reply.text`."""
 
     @property

@@ -1,7 +1,6 @@
 """Prices a model call, by the model's own `price` or else by the `genai_prices` list."""
 
 import asyncio
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -18,7 +17,7 @@ async def find_tariff(model: ModelSpec) -> Tariff | None:
     """Return the model's tariff, or None if no price is known."""
     if model.price:
         return partial(_cost_at, model.price)
-    if seller := url_and_vendor(model, os.environ):
+    if seller := url_and_vendor(model):
         # The price list takes a second to load, and Kafka's heartbeats share this loop.
         return await asyncio.to_thread(_listed_tariff, model.name.partition(":")[2], *seller)
     return None

@@ -32,7 +32,7 @@ def sendable(prompt: Prompt, valid_id: re.Pattern[str]) -> Iterator[Entry]:
                 yield entry if entry.text.strip() else entry.model_copy(update={"text": filler})
             case Reply():
                 calls = tuple(_with_valid_ids_and_names(entry.calls, valid_id, taken))
-                raw = entry.raw if (_provider_of(entry.model), entry.base_url) == origin else ""
+                raw = entry.raw if (entry.model.partition(":")[0], entry.base_url) == origin else ""
                 yield entry.model_copy(update={"calls": calls, "raw": raw})
                 # Only the provider that paused a turn can resume it. Others need a user message.
                 paused = not isinstance(following, UserMessage | Bundle)
@@ -59,10 +59,6 @@ def replayed(reply: Reply, call_type: str, id_field: str) -> list[JsonObject]:
 def status_flag(result: CallOutput) -> str:
     """Return a line to put before a failed result, for APIs that have no field for its status."""
     return "" if result.status == "ok" else f"[call status: {result.status}]\n"
-
-
-def _provider_of(model: str) -> str:
-    return model.partition(":")[0]
 
 
 def _with_valid_ids_and_names(

@@ -1,17 +1,18 @@
 """Sends requests to either OpenAI API through its SDK, as plain JSON to keep unknown fields."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol, cast
 from urllib.parse import parse_qsl
 
 from openai import APIConnectionError, APIError, APIStatusError, AsyncOpenAI, AsyncStream
 
 from toolbus.providers.account import Account
-from toolbus.providers.failures import Failure, connection_lost, retry_after
+from toolbus.providers.base import Completion, Prompt
+from toolbus.providers.failures import Failure, connection_lost, explained, retry_after
+from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
-
-ErrorReader = Callable[[int | None, object, float | None], Failure]
 
 
 class StreamAssembler(Protocol):
@@ -20,43 +21,52 @@ class StreamAssembler(Protocol):
     def finish(self) -> JsonObject: ...
 
 
-class OpenAIEndpoint:
-    def __init__(self, account: Account, path: str, read_error: ErrorReader) -> None:
-        # Azure wants its API version in the query, and the SDK would append the path to that.
-        url, _, query = account.url.partition("?")
-        self._client = AsyncOpenAI(
-            api_key=account.key, base_url=url, default_query=dict(parse_qsl(query)), max_retries=0
-        )
-        self._path, self._read_error = path, read_error
+@dataclass(eq=False)
+class OpenAIAdapter:
+    account: Account
+    path: str
+    build_request: Callable[[Prompt, str], JsonObject]
+    assembler: Callable[[Callable[[str], None]], StreamAssembler]
+    read_response: Callable[[JsonObject, ModelSpec], Completion]
+    read_error: Callable[[int | None, object, float | None], Failure]
 
-    async def post(
-        self, body: JsonObject, headers: Mapping[str, str], assembler: StreamAssembler
-    ) -> JsonObject:
-        """Return the response's body. If it is streamed, `assembler` joins its events."""
+    def __post_init__(self) -> None:
+        # Azure wants its API version in the query, and the SDK would append the path to that.
+        url, _, query = self.account.url.partition("?")
+        key = self.account.key
+        self._client = AsyncOpenAI(
+            api_key=key, base_url=url, default_query=dict(parse_qsl(query)), max_retries=0
+        )
+
+    async def complete(self, prompt: Prompt) -> Completion:
+        body = self.build_request(prompt, self.account.url)
+        with explained(prompt, self.account):
+            return self.read_response(await self._post(body, prompt), prompt.model)
+
+    async def _post(self, body: JsonObject, prompt: Prompt) -> JsonObject:
         try:
-            if not body.get("stream"):
-                answer = await self._client.post(
-                    self._path, body=body, cast_to=object, options={"headers": headers}
-                )
-                return cast(JsonObject, answer)
-            async with await self._client.post(
-                self._path,
+            answer = await self._client.post(
+                self.path,
                 body=body,
                 cast_to=object,
-                options={"headers": headers},
-                stream=True,
+                options={"headers": prompt.model.headers},
+                stream=bool(body.get("stream")),
                 stream_cls=AsyncStream[object],
-            ) as events:
+            )
+            if not isinstance(answer, AsyncStream):
+                return cast(JsonObject, answer)
+            assembler = self.assembler(prompt.on_text)
+            async with answer as events:
                 async for event in events:
-                    assembler.add(cast(JsonObject, event))
+                    assembler.add(event)
             return assembler.finish()
         except APIStatusError as error:
             wait = retry_after(error.response.headers, time.time())
-            raise self._read_error(error.status_code, error.body, wait) from None
+            raise self.read_error(error.status_code, error.body, wait) from None
         except APIConnectionError as error:
             raise connection_lost(error) from None
         except APIError as error:
-            raise self._read_error(None, error.body, None) from None
+            raise self.read_error(None, error.body, None) from None
 
     async def close(self) -> None:
         await self._client.close()

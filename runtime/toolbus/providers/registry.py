@@ -1,9 +1,7 @@
 """Maps the provider in a model's name, such as `openai:`, to its adapter."""
 
 import asyncio
-import os
 import threading
-from collections.abc import Mapping
 from importlib import import_module
 
 from toolbus.providers.account import Account, Vendor, read_account, read_url
@@ -49,17 +47,17 @@ async def load_provider(model: ModelSpec) -> Provider:
             f"with one of: {', '.join(_ADAPTERS)}.",
         )
     vendor, folder = _ADAPTERS[prefix]
-    account = read_account(vendor, model, os.environ)
+    account = read_account(vendor, model)
     # Importing an SDK takes seconds, and Kafka's heartbeats share this loop.
     return await asyncio.to_thread(_build, folder, account)
 
 
-def url_and_vendor(model: ModelSpec, environment: Mapping[str, str]) -> tuple[str, str] | None:
+def url_and_vendor(model: ModelSpec) -> tuple[str, str] | None:
     """Return the model's base URL and its vendor's name, or None if it has no adapter."""
     if model.provider not in _ADAPTERS:
         return None
     vendor = _ADAPTERS[model.provider][0]
-    return read_url(vendor, model, environment), vendor.name
+    return read_url(vendor, model), vendor.name
 
 
 def _build(folder: str, account: Account) -> Provider:

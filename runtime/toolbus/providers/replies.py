@@ -40,6 +40,11 @@ def read_call(provider_id: object, name: object, given: object, *, cut_off: bool
     )
 
 
+def replayable(given: object, call: ModelCall) -> str:
+    """Return the arguments as the model wrote them, unless that is not a JSON object's text."""
+    return given if call.arguments and isinstance(given, str) else json_text(call.arguments)
+
+
 def read_arguments(given: object) -> tuple[JsonObject, str | None]:
     """Parse JSON text or check a value, without repairs. Return (arguments, None) or ({}, why)."""
     if isinstance(given, str) and given.strip():

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from toolbus.agent.toolset import allows, matches
-from toolbus.providers.strict import anthropic_strict, openai_strict
+from toolbus.providers.strict.dialects import anthropic_strict, openai_strict
 from toolbus.tools.search import stems, words
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject

@@ -13,8 +13,6 @@ from toolbus.providers.base import Completion, Prompt
 from toolbus.providers.failures import connection_lost, explained, retry_after
 from toolbus.wire.base import JsonObject
 
-_PATH = "/v1/messages"
-
 
 class Adapter:
     def __init__(self, account: Account) -> None:
@@ -25,7 +23,7 @@ class Adapter:
         body = build_request(prompt)
         with explained(prompt, self._account):
             try:
-                message = await (self._stream if body.get("stream") else self._post)(body, prompt)
+                message = await self._post(body, prompt)
             except APIStatusError as error:
                 status = None if error.response.is_success else error.status_code
                 wait = retry_after(error.response.headers, time.time())
@@ -39,20 +37,17 @@ class Adapter:
 
     async def _post(self, body: JsonObject, prompt: Prompt) -> JsonObject:
         answer = await self._client.post(
-            _PATH, body=body, cast_to=object, options={"headers": prompt.model.headers}
-        )
-        return cast(JsonObject, answer)
-
-    async def _stream(self, body: JsonObject, prompt: Prompt) -> JsonObject:
-        assembler = MessageAssembler(prompt.on_text)
-        async with await self._client.post(
-            _PATH,
+            "/v1/messages",
             body=body,
             cast_to=object,
             options={"headers": prompt.model.headers},
-            stream=True,
+            stream=bool(body.get("stream")),
             stream_cls=AsyncStream[object],
-        ) as events:
+        )
+        if not isinstance(answer, AsyncStream):
+            return cast(JsonObject, answer)
+        assembler = MessageAssembler(prompt.on_text)
+        async with answer as events:
             async for event in events:
-                assembler.add(cast(JsonObject, event))
+                assembler.add(event)
         return assembler.finish()

@@ -11,7 +11,7 @@ from toolbus.providers.history import sendable, status_flag
 from toolbus.providers.replies import json_text
 from toolbus.providers.requests import as_text, data_url, left_out, with_options, with_output_schema
 from toolbus.providers.schemas import lower_schema
-from toolbus.providers.strict import openai_strict
+from toolbus.providers.strict.dialects import openai_strict
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import ToolDefinition
@@ -32,10 +32,6 @@ class ChatServer:
     host: str
     model: str
     """The model's name, in lower case."""
-
-    @classmethod
-    def of(cls, url: str, model: str) -> "ChatServer":
-        return cls(urlsplit(url).hostname or "", model.lower())
 
     def is_at(self, domain: str) -> bool:
         return f".{self.host}".endswith(f".{domain}")
@@ -78,7 +74,7 @@ class ChatServer:
 
 
 def build_request(prompt: Prompt, url: str) -> JsonObject:
-    server = ChatServer.of(url, prompt.model_name)
+    server = ChatServer(urlsplit(url).hostname or "", prompt.model_name.lower())
     body: JsonObject = {"model": prompt.model_name, "stream": prompt.stream}
     # Mistral refuses the field, and reports usage unasked.
     if prompt.stream and not server.is_at("mistral.ai"):

@@ -8,9 +8,9 @@ from toolbus.providers.failures import Failure, unusable_stop
 from toolbus.providers.openai_responses import response as openai_errors
 from toolbus.providers.replies import (
     call_identity,
-    json_text,
     make_reply,
     read_call,
+    replayable,
     without_repeats,
 )
 from toolbus.wire.agents import ModelSpec
@@ -41,7 +41,7 @@ def read_response(response: JsonObject, model: ModelSpec) -> Completion:
         given = [{"function": legacy}]
     read = [_call(call, cut_off=stop != "done" and call is given[-1]) for call in given]
     if read:
-        message["tool_calls"] = [replayable for replayable, _ in read]
+        message["tool_calls"] = [raw for raw, _ in read]
     reply = make_reply(model, message, text_of(message), [call for _, call in read])
     stop = "refused" if message.get("refusal") else stop
     return Completion(reply, stop, _usage(response.get("usage") or {}))
@@ -71,8 +71,7 @@ def _call(given: JsonObject, *, cut_off: bool) -> tuple[JsonObject, ModelCall]:
     function = given.get("function") or {}
     spelling = function.get("arguments")
     call = read_call(given.get("id"), function.get("name"), spelling, cut_off=cut_off)
-    if not (call.arguments and isinstance(spelling, str)):
-        spelling = json_text(call.arguments)
+    spelling = replayable(spelling, call)
     return given | {"type": "function", "function": function | {"arguments": spelling}}, call
 
 

@@ -1,25 +1,17 @@
 """The adapter for OpenAI's Responses API. It stores nothing at OpenAI."""
 
-from toolbus.providers.account import Account
-from toolbus.providers.base import Completion, Prompt
-from toolbus.providers.failures import explained
+from functools import partial
+
 from toolbus.providers.openai_responses.request import build_request
 from toolbus.providers.openai_responses.response import read_error, read_response
 from toolbus.providers.openai_responses.stream import ResponseAssembler
-from toolbus.providers.openai_sdk import OpenAIEndpoint
+from toolbus.providers.openai_sdk import OpenAIAdapter
 
-
-class Adapter:
-    def __init__(self, account: Account) -> None:
-        self._account = account
-        self._endpoint = OpenAIEndpoint(account, "/responses", read_error)
-
-    async def complete(self, prompt: Prompt) -> Completion:
-        body = build_request(prompt)
-        with explained(prompt, self._account):
-            assembler = ResponseAssembler(prompt.on_text)
-            answer = await self._endpoint.post(body, prompt.model.headers, assembler)
-            return read_response(answer, prompt.model)
-
-    async def close(self) -> None:
-        await self._endpoint.close()
+Adapter = partial(
+    OpenAIAdapter,
+    path="/responses",
+    build_request=lambda prompt, url: build_request(prompt),
+    assembler=ResponseAssembler,
+    read_response=read_response,
+    read_error=read_error,
+)

@@ -17,7 +17,7 @@ from toolbus.providers.requests import (
     with_options,
 )
 from toolbus.providers.schemas import lower_schema
-from toolbus.providers.strict import openai_strict
+from toolbus.providers.strict.dialects import openai_strict
 from toolbus.wire.agents import ToolChoice
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name

@@ -8,14 +8,14 @@ from toolbus.providers.base import Completion
 from toolbus.providers.failures import Failure, Reason, describe, reason_of_status, unusable_stop
 from toolbus.providers.replies import (
     call_identity,
-    json_text,
     make_reply,
     read_call,
+    replayable,
     without_repeats,
 )
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
-from toolbus.wire.transcript import ModelCall, Stop, Usage
+from toolbus.wire.transcript import Stop, Usage
 
 BETWEEN_MESSAGES = "\n\n"
 
@@ -44,9 +44,12 @@ def read_response(response: JsonObject, model: ModelSpec) -> Completion:
     items, calls = [], []
     for item in output:
         if item["type"] == "function_call":
-            call = _call(item, interrupted=stop in ("truncated", "refused") and item is output[-1])
+            interrupted = stop in ("truncated", "refused") and item is output[-1]
+            cut_off = interrupted or item.get("status") == "incomplete"
+            given = item.get("arguments")
+            call = read_call(item.get("call_id"), item.get("name"), given, cut_off=cut_off)
             calls.append(call)
-            item = item | {"arguments": _replayable(item.get("arguments"), call)}
+            item = item | {"arguments": replayable(given, call)}
         items.append(item)
     messages = [item.get("content") or [] for item in items if item["type"] == "message"]
     if any(part["type"] == "refusal" for parts in messages for part in parts):
@@ -70,16 +73,6 @@ def identity(item: JsonObject) -> Hashable:
         return None
     provider_id = item.get("call_id") or item.get("id")
     return call_identity(provider_id, item.get("name"), item.get("arguments"))
-
-
-def _call(item: JsonObject, *, interrupted: bool) -> ModelCall:
-    cut_off = interrupted or item.get("status") == "incomplete"
-    return read_call(item.get("call_id"), item.get("name"), item.get("arguments"), cut_off=cut_off)
-
-
-def _replayable(given: object, call: ModelCall) -> str:
-    """Return the arguments as the model wrote them, unless that is not a JSON object's text."""
-    return given if call.arguments and isinstance(given, str) else json_text(call.arguments)
 
 
 def _text(parts: list[JsonObject]) -> str:

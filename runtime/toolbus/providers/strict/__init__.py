@@ -2,8 +2,3 @@
 
 A strict schema may allow more than the original, so what comes back is still validated.
 """
-
-from toolbus.providers.strict.dialects import anthropic_strict, openai_strict
-from toolbus.providers.strict.nulls import without_filler_nulls
-
-__all__ = ["anthropic_strict", "openai_strict", "without_filler_nulls"]

@@ -43,7 +43,7 @@ class Bridge(Toolkit):
 
         connection = Connection(self.name, self._server, on_tools)
         try:
-            await connection.started()
+            await connection.started
             yield
         finally:
             await connection.close()

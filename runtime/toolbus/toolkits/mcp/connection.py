@@ -36,12 +36,9 @@ class Connection:
         self._name, self._server, self._on_tools = name, server, on_tools
         self._client: Client | None = None
         self._connected, self._changed = asyncio.Event(), asyncio.Event()
-        self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # The SDK's client must be entered and left in one task.
         self._task = asyncio.create_task(self._reconnect_forever())
-
-    async def started(self) -> None:
-        await self._started
 
     async def close(self) -> None:
         self._task.cancel()
@@ -66,8 +63,8 @@ class Connection:
                 delay = 0.1
                 log.warning("Lost MCP server %s; connecting again", self._name)
             except Exception as error:
-                if not self._started.done():
-                    self._started.set_exception(self._cannot_start(error))
+                if not self.started.done():
+                    self.started.set_exception(self._cannot_start(error))
                     return
                 log.warning("MCP server %s is down: %s", self._name, _describe(error))
                 delay = min(2 * delay, LONGEST_DELAY)
@@ -103,8 +100,8 @@ class Connection:
         self._client = client
         self._connected.set()
         await self._on_tools(tools)
-        if not self._started.done():
-            self._started.set_result(None)
+        if not self.started.done():
+            self.started.set_result(None)
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), RELIST_SECONDS)

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 import httpx2
@@ -25,11 +25,8 @@ CONNECT_SECONDS = 10.0
 MAX_EVENT_BYTES = 32 * MIB
 
 
-@asynccontextmanager
-async def transport(name: str, server: Server) -> AsyncIterator[Any]:
-    opening = _over_http(server) if server.url else _as_child(name, server)
-    async with opening as streams:
-        yield streams
+def transport(name: str, server: Server) -> AbstractAsyncContextManager[Any]:
+    return _over_http(server) if server.url else _as_child(name, server)
 
 
 @asynccontextmanager
