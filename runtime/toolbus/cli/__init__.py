@@ -48,7 +48,7 @@ class _LazyCommands(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
-            # typer suggests the nearest of these names.
+            # typer looks in `self.commands` for a name to suggest in place of the mistyped one.
             self.commands = dict.fromkeys(COMMANDS, self)
             return None
         module, _, name = COMMANDS[cmd_name][0].partition(".")
@@ -96,7 +96,7 @@ def _options(
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # As for standard error: a narrow locale must not lose a result.
+        # Escape the characters that the locale cannot encode, so that a result is still printed.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="toolbus")

@@ -6,7 +6,6 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated
 
@@ -17,7 +16,7 @@ from toolbus.cli import options
 from toolbus.cli.display import Display
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, setting
 from toolbus.cli.output import local_time, print_json, print_rows, say
-from toolbus.cli.process import existing_client, open_index, run_async
+from toolbus.cli.process import async_command, existing_client, open_index
 from toolbus.client import Client
 from toolbus.client.client import reader_of
 from toolbus.errors import NotFound
@@ -36,17 +35,27 @@ Reason = Annotated[
 
 
 @approvals.command("list")
-def list_approvals(
+@async_command
+async def list_approvals(
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
 ) -> None:
     """Show each waiting call with all its arguments, the oldest first."""
-    print_approvals(run_async(waiting(bus, namespace)), as_json=json)
+    async with open_index(bus, namespace) as index:
+        waiting = index.approvals()
+    if json:
+        print_json({"items": [each.model_dump(mode="json") for each in waiting]})
+        return
+    if not waiting:
+        say("No call is waiting for approval.")
+    for each in waiting:
+        print(printable(_describe(each)), end="\n\n")
 
 
 @approvals.command()
-def approve(
+@async_command
+async def approve(
     call: CallId,
     by: By = None,
     reason: Reason = "",
@@ -55,11 +64,12 @@ def approve(
     json: options.Json = False,
 ) -> None:
     """Let one call run, with the arguments that `list` shows."""
-    _decide(call, True, by, reason, bus, namespace, json)
+    await _decide(call, True, by, reason, bus, namespace, json)
 
 
 @approvals.command()
-def deny(
+@async_command
+async def deny(
     call: CallId,
     by: By = None,
     reason: Reason = "",
@@ -68,15 +78,30 @@ def deny(
     json: options.Json = False,
 ) -> None:
     """Refuse one call. The model is told, and the run goes on."""
-    _decide(call, False, by, reason, bus, namespace, json)
+    await _decide(call, False, by, reason, bus, namespace, json)
 
 
-def _decide(
+async def _decide(
     call: str, approve: bool, by: str | None, reason: str, bus: str, namespace: str, json: bool
 ) -> None:
-
-    outcome = run_async(decide(bus, namespace, call, approve, by, reason))
+    by = encodable(by or _login())
+    async with existing_client(bus, namespace) as client:
+        await client.decide(call, approve, by=by, reason=reason)
+        ours = Decision(id=call, approve=approve, by=by, reason=encodable(reason))
+        if not is_embedded(bus) and await (await reader_of(client)).confirm(ours):
+            outcome = "approved" if approve else "denied"
+        else:
+            outcome = "recorded; it counts when an aggregator reads it"
     print_rows([{"call": call, "outcome": outcome}], ["call", "outcome"], as_json=json)
+
+
+def _describe(approval: OpenApproval) -> str:
+    lines = [
+        f"{approval.id}, from agent {approval.agent}, expires {local_time(approval.expires_at)}",
+        approval.context and f"Context: {json.dumps(approval.context, ensure_ascii=False)}",
+        _in_full(approval.tool, approval.arguments, approval.note),
+    ]
+    return "\n".join(line for line in lines if line)
 
 
 def _in_full(tool: str, arguments: object, note: str | None) -> str:
@@ -93,39 +118,6 @@ def _login() -> str:
         return "terminal"
 
 
-async def waiting(url: str, namespace: str) -> list[OpenApproval]:
-    async with open_index(url, namespace) as index:
-        return index.approvals()
-
-
-def print_approvals(approvals: Sequence[OpenApproval], *, as_json: bool) -> None:
-    if as_json:
-        print_json({"items": [each.model_dump(mode="json") for each in approvals]})
-        return
-    if not approvals:
-        say("No call is waiting for approval.")
-    for each in approvals:
-        lines = [
-            f"{each.id}, from agent {each.agent}, expires {local_time(each.expires_at)}",
-            each.context and f"Context: {json.dumps(each.context, ensure_ascii=False)}",
-            _in_full(each.tool, each.arguments, each.note),
-        ]
-        print(printable("\n".join(line for line in lines if line)), end="\n\n")
-
-
-async def decide(
-    url: str, namespace: str, call: str, approve: bool, by: str | None, reason: str
-) -> str:
-    """Returns what became of the decision."""
-    by = encodable(by or _login())
-    async with existing_client(url, namespace) as client:
-        await client.decide(call, approve, by=by, reason=reason)
-        ours = Decision(id=call, approve=approve, by=by, reason=encodable(reason))
-        if not is_embedded(url) and await (await reader_of(client)).confirm(ours):
-            return "approved" if approve else "denied"
-    return "recorded; it counts when an aggregator reads it"
-
-
 async def ask_and_decide(client: Client, request: ApprovalRequested, display: Display) -> None:
     if request.call not in (await (await reader_of(client)).view(request.run)).approvals:
         return
@@ -137,13 +129,13 @@ async def ask_and_decide(client: Client, request: ApprovalRequested, display: Di
     else:
         approve, by, reason = False, "toolbus", "there is no terminal at which to ask."
         say(f"{request.tool} needs approval, and is denied: {reason}")
-    # It may have expired while the question stood.
+    # The approval may have expired while the user was being asked.
     with suppress(NotFound):
         await client.decide(request.call, approve, by=by, reason=reason)
 
 
 async def _read_line() -> str:
-    """On a daemon thread, so that an unanswered question does not keep the process alive."""
+    """Read on a daemon thread, so that an unanswered question does not keep the process alive."""
     loop = asyncio.get_running_loop()
     lines: asyncio.Queue[str] = asyncio.Queue()
 

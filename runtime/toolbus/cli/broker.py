@@ -30,7 +30,6 @@ def broker(
     Needs Java 17, and Maven the first time, to fetch Kafka into your cache folder.
     Prints the bus's URL when it is ready.
     """
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),

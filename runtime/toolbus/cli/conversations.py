@@ -12,7 +12,7 @@ from toolbus.bus import Delivery, is_embedded
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
 from toolbus.cli.output import print_rows
-from toolbus.cli.process import existing_client, run_async
+from toolbus.cli.process import async_command, existing_client
 from toolbus.client.client import reader_of
 from toolbus.client.messages import check_conversation
 from toolbus.errors import NotFound
@@ -23,44 +23,12 @@ from toolbus.wire.events import ConversationDeleted
 from toolbus.wire.ids import key_of_conversation
 from toolbus.wire.topics import EVENTS
 
-
-async def erase(url: str, namespace: str, name: str, blobs: str | None) -> str:
-    key = key_of_conversation(check_conversation(name))
-    notices: asyncio.Queue[ConversationDeleted] = asyncio.Queue()
-
-    async def read(records: Sequence[Delivery]) -> None:
-        for event in (each for r in records if r.key == key for each in events_in(r)):
-            if isinstance(event, ConversationDeleted):
-                notices.put_nowait(event)
-
-    async with AsyncExitStack() as stack:
-        client = await stack.enter_async_context(existing_client(url, namespace))
-        opened = (await reader_of(client)).namespace
-        partition = opened.partition(EVENTS, key)
-        end = (await opened.bus.spans(EVENTS.name))[partition].end
-        stack.push_async_callback(opened.bus.follow({partition: end}, read).close)
-        await client.delete(name)
-        if is_embedded(url):
-            # No other process can be serving the file.
-            role = aggregator(opened, blobs=open_blobs(blobs, namespace))
-            await stack.enter_async_context(role)
-        try:
-            notice = await asyncio.wait_for(notices.get(), CONFIRM_SECONDS)
-        except TimeoutError:
-            return "requested; it happens when an aggregator reads it"
-    if not notice.existed:
-        raise NotFound(
-            f"There is no conversation {name!r}: it has expired or been deleted, or the name is "
-            "wrong. `toolbus runs show RUN` gives a run's conversation."
-        )
-    return "deleted"
-
-
 conversations = typer.Typer(help="Erase a conversation.", no_args_is_help=True)
 
 
 @conversations.command()
-def delete(
+@async_command
+async def delete(
     name: Annotated[str, typer.Argument(metavar="NAME", help="As `runs show` gives it.")],
     blobs: options.Blobs = None,
     bus: options.Bus = DEFAULT_KAFKA,
@@ -72,6 +40,34 @@ def delete(
     Its records stay in the bus's topics until their retention ends. --blobs is needed only on a
     SQLite file; on Kafka the aggregator has it.
     """
-    outcome = run_async(erase(bus, namespace, name, blobs))
+    key = key_of_conversation(check_conversation(name))
+    notices: asyncio.Queue[ConversationDeleted] = asyncio.Queue()
+
+    async def read(records: Sequence[Delivery]) -> None:
+        for event in (each for r in records if r.key == key for each in events_in(r)):
+            if isinstance(event, ConversationDeleted):
+                notices.put_nowait(event)
+
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(existing_client(bus, namespace))
+        opened = (await reader_of(client)).namespace
+        partition = opened.partition(EVENTS, key)
+        end = (await opened.bus.spans(EVENTS.name))[partition].end
+        stack.push_async_callback(opened.bus.follow({partition: end}, read).close)
+        await client.delete(name)
+        if is_embedded(bus):
+            # No other process can be serving a SQLite file, so run the aggregator here.
+            role = aggregator(opened, blobs=open_blobs(blobs, namespace))
+            await stack.enter_async_context(role)
+        try:
+            notice = await asyncio.wait_for(notices.get(), CONFIRM_SECONDS)
+        except TimeoutError:
+            notice = None
+    if notice and not notice.existed:
+        raise NotFound(
+            f"There is no conversation {name!r}: it has expired or been deleted, or the name is "
+            "wrong. `toolbus runs show RUN` gives a run's conversation."
+        )
+    outcome = "deleted" if notice else "requested; it happens when an aggregator reads it"
     columns = ["conversation", "outcome"]
     print_rows([{"conversation": name, "outcome": outcome}], columns, as_json=json)

@@ -1,7 +1,6 @@
 """The `dead-letters` commands."""
 
 import base64
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,8 +11,8 @@ import typer
 from toolbus.bus import Bus, Delivery, Partition, acknowledged, read_spans
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
-from toolbus.cli.output import EXIT_INCOMPLETE, Rows, one_line, print_rows
-from toolbus.cli.process import existing_namespace, run_async
+from toolbus.cli.output import EXIT_INCOMPLETE, one_line, print_rows
+from toolbus.cli.process import async_command, existing_namespace
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
 from toolbus.namespace import Namespace
 from toolbus.wire.base import Decoder, NewerFormat, Unreadable, encode
@@ -23,22 +22,36 @@ from toolbus.wire.work import DeadLetter
 
 dead_letters = typer.Typer(help="List and replay unreadable records.", no_args_is_help=True)
 
+_decode: Decoder[DeadLetter] = Decoder(DeadLetter)
+
 
 @dead_letters.command("list")
-def list_letters(
+@async_command
+async def list_letters(
     limit: Annotated[int, typer.Option(help="How many of the latest.", min=1, max=10_000)] = 100,
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
 ) -> None:
     """Show where each record came from, and why it was set aside."""
-    rows = run_async(letter_rows(bus, namespace, limit))
+    async with existing_namespace(bus, namespace) as opened:
+        found = await _read(opened.bus)
+    rows = [
+        {
+            "id": id,
+            "time": datetime.fromtimestamp(each.at, UTC).isoformat(timespec="seconds"),
+            "preview": one_line(_value(each.letter).decode(errors="replace"), 40),
+            **each.letter.model_dump(exclude={"v", "kind"}),
+        }
+        for id, each in list(found.items())[-limit:]
+    ]
     columns = ["id", "time", "replayed", "cause", "preview"]
     print_rows(rows, columns, as_json=json, if_none="No dead letters.")
 
 
 @dead_letters.command()
-def replay(
+@async_command
+async def replay(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="[ID]...", help="As `list` shows them.")
     ] = None,
@@ -54,13 +67,16 @@ def replay(
     """
     if bool(ids) == all:
         raise ConfigError("Give either ids from `toolbus dead-letters list`, or --all.")
-    rows = run_async(_replay_all(bus, namespace, ids))
+    async with existing_namespace(bus, namespace) as opened:
+        found = await _read(opened.bus)
+        for id in ids or ():
+            if id not in found:
+                raise NotFound(f"There is no dead letter {id!r}. See `toolbus dead-letters list`.")
+        chosen = ids or [id for id, each in found.items() if not each.letter.replayed]
+        rows = [{"id": id, "outcome": await _replay(opened, id, found[id].letter)} for id in chosen]
     print_rows(rows, ["id", "outcome"], as_json=json, if_none="Nothing to replay.")
     if any(row["outcome"] != "replayed" for row in rows):
         raise typer.Exit(EXIT_INCOMPLETE)
-
-
-_decode: Decoder[DeadLetter] = Decoder(DeadLetter)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +86,7 @@ class _Found:
 
 
 async def _read(bus: Bus) -> dict[str, _Found]:
-    """By id, oldest first. A later record under one id says that it was replayed."""
+    """Return the letters by id, oldest first. A later record with that id marks one as replayed."""
     found: dict[str, _Found] = {}
 
     def take(record: Delivery) -> None:
@@ -85,30 +101,6 @@ async def _read(bus: Bus) -> dict[str, _Found]:
     return found
 
 
-async def letter_rows(url: str, namespace: str, limit: int) -> Rows:
-    async with existing_namespace(url, namespace) as opened:
-        found = await _read(opened.bus)
-    return [
-        {
-            "id": id,
-            "time": datetime.fromtimestamp(each.at, UTC).isoformat(timespec="seconds"),
-            "preview": one_line(_value(each.letter).decode(errors="replace"), 40),
-            **each.letter.model_dump(exclude={"v", "kind"}),
-        }
-        for id, each in list(found.items())[-limit:]
-    ]
-
-
-async def _replay_all(url: str, namespace: str, ids: Sequence[str] | None) -> Rows:
-    async with existing_namespace(url, namespace) as opened:
-        found = await _read(opened.bus)
-        for id in ids or ():
-            if id not in found:
-                raise NotFound(f"There is no dead letter {id!r}. See `toolbus dead-letters list`.")
-        chosen = ids or [id for id, each in found.items() if not each.letter.replayed]
-        return [{"id": id, "outcome": await _replay(opened, id, found[id].letter)} for id in chosen]
-
-
 async def _replay(opened: Namespace, id: str, letter: DeadLetter) -> str:
     if not letter.complete:
         return "skipped: it was too large to keep whole"
@@ -119,7 +111,7 @@ async def _replay(opened: Namespace, id: str, letter: DeadLetter) -> str:
     bus, value = opened.bus, _value(letter)
     partition = Partition(letter.topic, letter.partition)
     if letter.topic == INBOX.name:
-        # Being on the wrong partition may be all that was wrong with it.
+        # Work out the partition again, as the record may have been set aside for a wrong one.
         with suppress(ValueError):
             partition = opened.partition(INBOX, Input.model_validate_json(value).id)
     try:

@@ -36,7 +36,7 @@ def _mark(call: CallReport) -> Text:
 
 def _describe(call: CallReport, progress: str = "") -> Text:
     tool, _, arguments = call_text(call.tool, call.arguments, 48).partition("(")
-    # A quick read reports nothing until it is done, so "queued" could be wrong.
+    # A quick read-only call does not report its start, so a "queued" call may be running already.
     facts = [{"queued": "sent"}.get(call.status, call.status.replace("_", " "))]
     if call.duration is not None:
         facts.append(f"{call.duration:.2f} s")
@@ -86,12 +86,12 @@ class Display:
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        """Leave the terminal alone, for a question."""
+        """Stop drawing meanwhile, so that the user can be asked a question."""
         yield
 
 
 def _call_rows(calls: list[CallReport]) -> Table:
-    """In a narrow window, a call's further lines stay clear of the marks."""
+    """Lay the calls out in a grid, so that a long one does not wrap under its status mark."""
     rows = Table.grid()
     rows.add_column(width=4, no_wrap=True)
     rows.add_column(overflow="fold")
@@ -111,7 +111,7 @@ class _LiveDisplay(Display):
         self._progress: dict[str, str] = {}
 
     def start(self) -> None:
-        # A Live that is started again erases as many lines as it last drew, whatever they now hold.
+        # Make a new Live each time. A restarted one would erase the lines printed meanwhile.
         self._live = Live(
             console=self._console,
             get_renderable=self._render,
@@ -159,7 +159,7 @@ class _LiveDisplay(Display):
             lines = [Text(f"{_spin()} {self._waiting}", "cyan")]
             lines += list(streamed)[-_STREAMED_LINES:] if self._text else []
         for line in lines:
-            # An echoed ^C must not wrap the last line, or the redraw would miss the first.
+            # Leave room for an echoed ^C. If it wrapped, the redraw would start a line too low.
             line.truncate(max(self._console.width - 3, 1), overflow="ellipsis")
         return Group(*lines)
 

@@ -36,7 +36,6 @@ def evaluate(
     Each line of CASES is {"input": "...", "calls": [{"tool": "...", "arguments": {...}}]}.
     The model is really called. Reads run; a write is only answered with "Done."
     """
-
     chosen = [case for case in read_cases(cases) for _ in range(repeat)]
     with redirect_stdout(sys.stderr):
         loaded = load(app, mcp)

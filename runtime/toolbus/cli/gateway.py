@@ -65,7 +65,6 @@ def dev(
     log_format: options.LogFormat = Format.text,
 ) -> None:
     """Run every role, the API and the console in this process."""
-
     hook = read_webhook(webhook) if webhook else None
     sources = reloading.Sources(app, [mcp, tokens]) if reload else None
 

@@ -42,7 +42,7 @@ def print_rows(
     as_json: bool,
     if_none: str = "",
 ) -> None:
-    """A table shows `columns`; JSON has every field."""
+    """Print a table of only `columns`, or JSON with every field of each row."""
     if as_json:
         print_json({"items": rows})
         return
@@ -59,6 +59,3 @@ def print_rows(
 def _cell(value: object) -> str:
     text = ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
     return one_line(text, 140) or "-"
-
-
-Rows = list[dict[str, object]]

@@ -4,11 +4,12 @@ import asyncio
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from toolbus.agent import spec_of
 from toolbus.app import App, distinct_tools, load_app, service_name
@@ -21,16 +22,18 @@ from toolbus.runs import RunIndex, load_index
 from toolbus.runs.reader import RunReader
 from toolbus.telemetry.logs import configure_logging
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
-# A loop that has not taken up a signal by then is blocked, and the next signal ends the process.
+# If the event loop has not handled a signal after this long, it counts as blocked, and the next
+# signal ends the process at once.
 BLOCKED_SECONDS = 1.0
 
 
 def run_async(
     main: Coroutine[Any, Any, T], log_level: str = "warning", log_format: str = "text"
 ) -> T:
-    """SIGTERM, like Ctrl-C, cancels `main` and ends in `KeyboardInterrupt`."""
+    """Run `main` to its end. Ctrl-C or SIGTERM cancels it and raises `KeyboardInterrupt`."""
     configure_logging(log_level, as_json=log_format == "json")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform == "win32":
@@ -47,8 +50,18 @@ def run_async(
         raise KeyboardInterrupt from None
 
 
+def async_command(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    """Let typer call an `async def`. Do not load an APP in one: it may start a loop of its own."""
+
+    @wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        run_async(command(*args, **kwargs))
+
+    return run
+
+
 def _cancel_on_signals() -> None:
-    """The loop's own signal handlers would never run while a tool blocks the loop."""
+    """Use `signal.signal`, because asyncio's handlers cannot run while a tool blocks the loop."""
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     waiting_since: list[float] = []
 
@@ -78,7 +91,7 @@ def require_kafka(bus: str) -> None:
 
 @asynccontextmanager
 async def existing_namespace(url: str, namespace: str) -> AsyncIterator[Namespace]:
-    # Opening a mistyped name would leave an empty database behind.
+    # SQLite creates a missing file, so a mistyped path would leave an empty database behind.
     if (file := url.removeprefix("sqlite:///")) != url and not Path(file).exists():
         raise NotFound(f"There is no file {file}. Check --bus.")
     async with open_bus(url, namespace) as bus:

@@ -46,7 +46,6 @@ Service = Annotated[
     ),
 ]
 
-
 log = logging.getLogger("toolbus")
 
 Start = Callable[[Namespace, Blobs | None], AbstractAsyncContextManager[Role]]
@@ -84,8 +83,8 @@ def run_executor(
 
         loaded.tools.append(sidecar_tools(sidecar, name=name))
     if not loaded.tools:
-        advice = "Decorate a top-level function with @tool." if app else "Enable a server."
-        raise ConfigError(f"{app or mcp} defines no tools. {advice}")
+        next_step = "Decorate a top-level function with @tool." if app else "Enable a server."
+        raise ConfigError(f"{app or mcp} defines no tools. {next_step}")
     if os.environ.pop(KEY_VARIABLE, None):
         say(f"Warning: an executor should not be given {KEY_VARIABLE}. It does not use it.")
     serve(
@@ -130,9 +129,7 @@ def run_model_worker(
 
     Keys and base URLs come from each vendor's usual variables, such as ANTHROPIC_API_KEY.
     """
-    code = {}
-    if app:
-        code = code_of(load_app(app).agents)
+    code = code_of(load_app(app).agents) if app else {}
     serve(
         "Model worker",
         lambda opened, blobs: model_worker(
@@ -189,10 +186,10 @@ class ServiceSettings:
 
 
 def serve(title: str, start: Start, settings: ServiceSettings, *, runs_app: bool = False) -> None:
-    """A role that `runs_app` calls the user's code, and leaves the main thread to that code."""
+    """Run a role until a signal. With `runs_app`, the main thread is left to the user's code."""
     require_kafka(settings.bus)
     start_tracing(f"toolbus-{title.partition(' (')[0].lower().replace(' ', '-')}")
-    # A signal is how a service is meant to end.
+    # A service normally ends by a signal, so the interrupt is not an error.
     with suppress(KeyboardInterrupt):
         serving = _serve(title, start, settings, runs_app)
         run_async(serving, settings.log_level, settings.log_format)
@@ -236,8 +233,8 @@ async def _service(
         partitions = settings.partitions or DEFAULT_PARTITIONS
         opened = await create_namespace(bus, partitions, may_create=settings.create_topics)
         role = await stack.enter_async_context(start(opened, blobs))
-        # What has been loaded stays, and a run leaves no reference cycles behind. So the garbage
-        # collector can skip the former, and run seldom.
+        # The objects loaded so far live as long as the process, so the garbage collector can skip
+        # them. It can also run seldom, because a run leaves no reference cycles behind.
         gc.freeze()
         gc.set_threshold(50_000, 20)
 

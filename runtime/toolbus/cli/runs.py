@@ -15,7 +15,7 @@ from toolbus.bus import is_embedded
 from toolbus.cli import options, start
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
 from toolbus.cli.output import call_text, local_time, one_line, print_json, print_rows
-from toolbus.cli.process import existing_client, load, open_index, run_async
+from toolbus.cli.process import async_command, existing_client, load, open_index, run_async
 from toolbus.client.client import reader_of
 from toolbus.client.messages import check_run_id
 from toolbus.errors import ConfigError
@@ -39,14 +39,12 @@ Since = Annotated[
     str | None, typer.Option(help="Only runs of the last 30m, 6h or 2d, say.", metavar="AGE")
 ]
 
-
 _UNITS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY}
 
 
 def _filter(
     agent: str | None, status: Status | None, conversation: str | None, since: str | None
 ) -> RunFilter:
-
     return RunFilter(
         agent=agent and encodable(agent),
         status=status,
@@ -56,7 +54,8 @@ def _filter(
 
 
 @runs.command("list")
-def list_runs(
+@async_command
+async def list_runs(
     agent: OfAgent = None,
     status: OfStatus = None,
     conversation: OfConversation = None,
@@ -68,22 +67,42 @@ def list_runs(
 ) -> None:
     """Show the latest runs."""
     wanted = _filter(agent, status, conversation, since)
-    run_async(print_runs(bus, namespace, wanted, limit, as_json=json))
+    async with open_index(bus, namespace, wanted.since) as index:
+        found = list(index.runs(wanted, limit))
+    rows = [
+        run.model_dump(mode="json")
+        if json
+        else dict(run)
+        | {"submitted": local_time(run.submitted_at), "input": one_line(run.input, 40)}
+        for run in found
+    ]
+    columns = ["id", "submitted", "agent", "status", "reason", "turns", "calls", "input"]
+    print_rows(rows, columns, as_json=json, if_none="No runs match.")
 
 
 @runs.command()
-def show(
+@async_command
+async def show(
     run: RunId,
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
 ) -> None:
     """Show a run's calls, and how it ended or what it is waiting on."""
-    run_async(print_run(bus, namespace, run, as_json=json))
+    async with existing_client(bus, namespace) as client:
+        view = await (await reader_of(client)).view(check_run_id(run))
+        view = view if view.seq else RunView()
+        result = view.result() or await client.get(run)
+    waits = view.waiting_on()
+    if json:
+        print_json(result.model_dump(mode="json") | {"waiting_on": waits})
+    else:
+        print(*_lines(result, view, waits), sep="\n")
 
 
 @runs.command()
-def export(
+@async_command
+async def export(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="[RUN]...", help="All that match, if none.")
     ] = None,
@@ -97,11 +116,20 @@ def export(
     """Print one line of JSON for each call, the oldest run first."""
     if ids and (agent or status or conversation or since):
         raise ConfigError("Give either runs' ids or filters, not both.")
-    run_async(_export_all(bus, namespace, ids or _filter(agent, status, conversation, since)))
+    if ids:
+        async with existing_client(bus, namespace) as client:
+            for view in [RunView(final=await client.get(id)) for id in ids]:
+                _export(view)
+    else:
+        wanted = _filter(agent, status, conversation, since)
+        async with open_index(bus, namespace, wanted.since) as index:
+            for id in reversed([run.id for run in index.runs(wanted)]):
+                _export(index.view(id))
 
 
 @runs.command()
-def stats(
+@async_command
+async def stats(
     agent: OfAgent = None,
     since: Since = None,
     bus: options.Bus = DEFAULT_KAFKA,
@@ -110,7 +138,10 @@ def stats(
 ) -> None:
     """Show each tool's errors, invalid arguments, repeats, retries, latency and result size."""
     wanted = _filter(agent, None, None, since)
-    run_async(print_stats(bus, namespace, wanted, as_json=json))
+    async with open_index(bus, namespace, wanted.since) as index:
+        found = tool_stats(index.calls(wanted))
+    rows = [each.model_dump() if json else _readable(each) for each in found]
+    print_rows(rows, list(rows[0]) if rows else [], as_json=json, if_none="No finished calls.")
 
 
 @runs.command()
@@ -127,7 +158,6 @@ def retry(
     json: options.Json = False,
 ) -> None:
     """Take a failed run up from its last turn, and wait for it. No finished call runs again."""
-
     if app is None and is_embedded(bus):
         raise ConfigError(f"No other process can serve {bus}. Add --app APP.")
     with redirect_stdout(sys.stderr):
@@ -140,23 +170,22 @@ def retry(
 
 
 @runs.command()
-def cancel(
+@async_command
+async def cancel(
     run: RunId,
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
 ) -> None:
     """Stop a run's model call and tools. Its conversation can go on."""
-
-    async def ask() -> str:
-        async with existing_client(bus, namespace) as client:
-            status = (await client.get(run)).status
-            if status not in ("running", "awaiting_approval"):
-                return f"already {status}"
+    async with existing_client(bus, namespace) as client:
+        status = (await client.get(run)).status
+        if status in ("running", "awaiting_approval"):
             await client.cancel(run)
-            return "cancelling"
-
-    print_rows([{"run": run, "outcome": run_async(ask())}], ["run", "outcome"], as_json=json)
+            outcome = "cancelling"
+        else:
+            outcome = f"already {status}"
+    print_rows([{"run": run, "outcome": outcome}], ["run", "outcome"], as_json=json)
 
 
 def time_ago(age: str) -> float:
@@ -164,34 +193,6 @@ def time_ago(age: str) -> float:
     if not match:
         raise ConfigError(f"--since {age!r} is not an age. Give a number and s, m, h or d, as 6h.")
     return time.time() - float(match[1]) * _UNITS[match[2]]
-
-
-async def print_runs(
-    url: str, namespace: str, wanted: RunFilter, limit: int, *, as_json: bool
-) -> None:
-    async with open_index(url, namespace, wanted.since) as index:
-        found = list(index.runs(wanted, limit))
-    rows = [
-        run.model_dump(mode="json")
-        if as_json
-        else dict(run)
-        | {"submitted": local_time(run.submitted_at), "input": one_line(run.input, 40)}
-        for run in found
-    ]
-    columns = ["id", "submitted", "agent", "status", "reason", "turns", "calls", "input"]
-    print_rows(rows, columns, as_json=as_json, if_none="No runs match.")
-
-
-async def print_run(url: str, namespace: str, id: str, *, as_json: bool) -> None:
-    async with existing_client(url, namespace) as client:
-        view = await (await reader_of(client)).view(check_run_id(id))
-        view = view if view.seq else RunView()
-        run = view.result() or await client.get(id)
-    waits = view.waiting_on()
-    if as_json:
-        print_json(run.model_dump(mode="json") | {"waiting_on": waits})
-    else:
-        print(*_lines(run, view, waits), sep="\n")
 
 
 def _lines(run: RunResult, view: RunView, waits: Sequence[str]) -> Iterator[str]:
@@ -234,27 +235,9 @@ def _call_lines(call: CallReport) -> Iterator[str]:
         yield f"{indent}  {one_line(text, 500)}"
 
 
-async def _export_all(url: str, namespace: str, wanted: RunFilter | Sequence[str]) -> None:
-    if isinstance(wanted, RunFilter):
-        async with open_index(url, namespace, wanted.since) as index:
-            for id in reversed([run.id for run in index.runs(wanted)]):
-                _export(index.view(id))
-        return
-    async with existing_client(url, namespace) as client:
-        for view in [RunView(final=await client.get(id)) for id in wanted]:
-            _export(view)
-
-
 def _export(view: RunView) -> None:
     for call in trajectories(view):
         print(json.dumps(call.model_dump(mode="json")))
-
-
-async def print_stats(url: str, namespace: str, wanted: RunFilter, *, as_json: bool) -> None:
-    async with open_index(url, namespace, wanted.since) as index:
-        stats = tool_stats(index.calls(wanted))
-    rows = [each.model_dump() if as_json else _readable(each) for each in stats]
-    print_rows(rows, list(rows[0]) if rows else [], as_json=as_json, if_none="No finished calls.")
 
 
 def _readable(stats: ToolStats) -> dict[str, object]:

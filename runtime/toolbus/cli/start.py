@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,6 +42,13 @@ Attach = Annotated[
     list[Path] | None,
     typer.Option(help="An image, a PDF or a text file to send along. Repeatable.", metavar="FILE"),
 ]
+
+Begin = Callable[[Client], Awaitable[RunHandle]]
+
+HINT_SECONDS = 10.0
+CANCEL_SECONDS = 3.0
+
+_ENDINGS = {"failed": "failed", "stopped": "was stopped", "cancelled": "was cancelled"}
 
 
 def demo(
@@ -86,29 +94,12 @@ def run(
 
     A call that needs approval is asked about at the terminal, and denied if there is none.
     """
-
-    input, attachments, values = _read_text(text), _read_files(attach), _parse_context(context)
+    begin = _submission(text, attach, conversation, id, context)
     # What tools print must not get into the result.
     with redirect_stdout(sys.stderr):
         loaded = load(app, mcp)
         name = choose_agent(app, loaded, agent)
-        result = run_async(
-            run_here(
-                loaded,
-                bus,
-                namespace,
-                blobs,
-                lambda client: client.submit(
-                    name,
-                    input,
-                    attachments=attachments,
-                    conversation=conversation,
-                    id=id,
-                    context=values,
-                ),
-            ),
-            log_level,
-        )
+        result = run_async(run_here(loaded, bus, namespace, blobs, partial(begin, name)), log_level)
     conclude(result, as_json=json)
 
 
@@ -128,26 +119,28 @@ def submit(
     Ctrl-C leaves the run going. A call that needs approval waits for `toolbus approvals`.
     """
     require_kafka(bus)
-    input, attachments, values = _read_text(text), _read_files(attach), _parse_context(context)
-    result = run_async(
-        run_there(
-            bus,
-            namespace,
-            lambda client: client.submit(
-                agent,
-                input,
-                attachments=attachments,
-                conversation=conversation,
-                id=id,
-                context=values,
-            ),
-        )
-    )
+    begin = _submission(text, attach, conversation, id, context)
+    result = run_async(run_there(bus, namespace, partial(begin, agent)))
     conclude(result, as_json=json)
 
 
-def _read_text(text: str) -> str:
+def _submission(
+    text: str,
+    attach: list[Path] | None,
+    conversation: str | None,
+    id: str | None,
+    context: str | None,
+) -> Callable[[str, Client], Awaitable[RunHandle]]:
+    """Read the message now, and return a function that submits it to an agent."""
+    input = _read_text(text)
+    attachments = [Attachment.from_file(path) for path in attach or ()]
+    values = _parse_context(context)
+    return lambda agent, client: client.submit(
+        agent, input, attachments=attachments, conversation=conversation, id=id, context=values
+    )
 
+
+def _read_text(text: str) -> str:
     if text != "-":
         return text
     try:
@@ -156,13 +149,7 @@ def _read_text(text: str) -> str:
         raise ConfigError("Standard input must be UTF-8 text of at most 4 MiB.") from None
 
 
-def _read_files(paths: list[Path] | None) -> list[Attachment]:
-
-    return [Attachment.from_file(path) for path in paths or ()]
-
-
 def _parse_context(text: str | None) -> dict[str, Any]:
-
     try:
         values = json.loads(text or "{}")
     except (ValueError, RecursionError):
@@ -172,16 +159,9 @@ def _parse_context(text: str | None) -> dict[str, Any]:
     return values
 
 
-Begin = Callable[[Client], Awaitable[RunHandle]]
-
-HINT_SECONDS = 10.0
-CANCEL_SECONDS = 3.0
-
-
 async def run_here(
     app: App, bus: str, namespace: str, blobs: str | None, begin: Begin
 ) -> RunResult:
-
     async with runtime_of(app, bus, namespace, blobs) as client:
         handle = await begin(client)
         with open_display() as display:
@@ -197,7 +177,7 @@ async def run_here(
 
 
 async def _cancel(handle: RunHandle, display: Display) -> None:
-    """Shows how the open calls ended, because a write among them may have happened."""
+    """Cancel the run and show how its open calls ended, as a write may already have happened."""
     say("\nCancelling the run.")
     with suppress(TimeoutError):
         async with asyncio.timeout(CANCEL_SECONDS):
@@ -232,7 +212,7 @@ async def run_there(bus: str, namespace: str, begin: Begin) -> RunResult:
 
 
 def hint_after(event: Event, view: RunView) -> str | None:
-    """What to say if nothing follows this event for a while."""
+    """Return the hint to print if no other event follows this one for a while."""
     open_calls = [call for call in view.calls.values() if call.status in OPEN]
     if queued := sorted({call.tool for call in open_calls if call.status == "queued"}):
         return f"No executor has taken up {', '.join(queued)} yet. See `toolbus tools list`."
@@ -252,6 +232,3 @@ def conclude(result: RunResult, *, as_json: bool) -> None:
     if result.status != "completed":
         say(f"The run {_ENDINGS[result.status]} ({result.reason}): {result.message}")
         raise typer.Exit(EXIT_INCOMPLETE)
-
-
-_ENDINGS = {"failed": "failed", "stopped": "was stopped", "cancelled": "was cancelled"}

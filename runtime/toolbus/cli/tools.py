@@ -10,8 +10,8 @@ from toolbus.agent import spec_of, tool_objects
 from toolbus.app import App, distinct_tools
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
-from toolbus.cli.output import EXIT_INCOMPLETE, Rows, one_line, print_json, print_rows
-from toolbus.cli.process import existing_namespace, load, run_async
+from toolbus.cli.output import EXIT_INCOMPLETE, one_line, print_json, print_rows
+from toolbus.cli.process import async_command, existing_namespace, load, run_async
 from toolbus.errors import ConfigError
 from toolbus.namespace import AgentCatalog, ToolCatalog
 from toolbus.namespace.health import health_of, queue_of
@@ -23,13 +23,28 @@ tools = typer.Typer(help="List, check and remove tools.", no_args_is_help=True)
 
 
 @tools.command("list")
-def list_tools(
+@async_command
+async def list_tools(
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
 ) -> None:
     """Show each tool, its service, and how many calls wait for it."""
-    rows = run_async(tool_rows(bus, namespace))
+    async with existing_namespace(bus, namespace) as found, ToolCatalog(found.bus) as catalog:
+        health = await health_of(found.bus, map(queue_of, catalog.entries.values()))
+    rows = [
+        {
+            **tool.definition.model_dump(),
+            **tool.policy.model_dump(),
+            "service": tool.owner,
+            "topic": f"{namespace}.{tool.route.topic}",
+            "summary": one_line(tool.definition.description, 60),
+            **dict(
+                zip(("queued", "replicas"), health.get(queue_of(tool), (None, None)), strict=True)
+            ),
+        }
+        for _, tool in sorted(catalog.entries.items())
+    ]
     columns = ["name", "service", "effect", "replicas", "queued", "summary"]
     if_none = "No tools yet. Serve some with `toolbus executor APP`."
     print_rows(rows, columns, as_json=json, if_none=if_none)
@@ -54,13 +69,22 @@ def lint_tools(
         raise ConfigError(f"There is no rule {min(unknown)!r}. Choose from: {', '.join(RULES)}.")
     found = lint_app(load(app, mcp)) if app or mcp else lint_catalog(bus, namespace)
     findings = [each for each in run_async(found) if each.rule not in ignored]
-    print_findings(findings, as_json=json)
+    if json:
+        print_json({"items": [finding._asdict() for finding in findings]})
+    else:
+        ordered = sorted(findings, key=lambda finding: finding.subject)
+        for subject, group in groupby(ordered, key=lambda finding: finding.subject):
+            print(one_line(subject, 140))
+            for finding in group:
+                print(f"  {finding.rule}: {one_line(f'{finding.problem} {finding.fix}', 600)}")
+        print(f"Findings: {len(findings)}." if findings else "No findings.")
     if findings:
         raise typer.Exit(EXIT_INCOMPLETE)
 
 
 @tools.command()
-def remove(
+@async_command
+async def remove(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="As `list` shows them.")],
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
@@ -70,32 +94,10 @@ def remove(
 
     Stop their executors first: one that starts announces them again. Their topics stay.
     """
-    rows = run_async(remove_tools(bus, namespace, names))
-    print_rows(rows, ["tool", "outcome"], as_json=json)
-
-
-async def tool_rows(url: str, namespace: str) -> Rows:
-    async with existing_namespace(url, namespace) as found, ToolCatalog(found.bus) as catalog:
-        health = await health_of(found.bus, map(queue_of, catalog.entries.values()))
-    return [
-        {
-            **tool.definition.model_dump(),
-            **tool.policy.model_dump(),
-            "service": tool.owner,
-            "topic": f"{namespace}.{tool.route.topic}",
-            "summary": one_line(tool.definition.description, 60),
-            **dict(
-                zip(("queued", "replicas"), health.get(queue_of(tool), (None, None)), strict=True)
-            ),
-        }
-        for _, tool in sorted(catalog.entries.items())
-    ]
-
-
-async def remove_tools(url: str, namespace: str, names: Sequence[str]) -> Rows:
-    async with existing_namespace(url, namespace) as found, ToolCatalog(found.bus) as catalog:
+    async with existing_namespace(bus, namespace) as found, ToolCatalog(found.bus) as catalog:
         await catalog.remove(names)
-    return [{"tool": name, "outcome": "removed"} for name in names]
+    rows = [{"tool": name, "outcome": "removed"} for name in names]
+    print_rows(rows, ["tool", "outcome"], as_json=json)
 
 
 async def lint_app(app: App) -> list[Finding]:
@@ -124,15 +126,3 @@ async def lint_catalog(url: str, namespace: str) -> list[Finding]:
     ):
         subjects = [Subject(each.definition, each.gated) for each in tools.entries.values()]
         return lint(subjects, list(agents.entries.values()))
-
-
-def print_findings(findings: Sequence[Finding], *, as_json: bool) -> None:
-    if as_json:
-        print_json({"items": [finding._asdict() for finding in findings]})
-        return
-    ordered = sorted(findings, key=lambda finding: finding.subject)
-    for subject, group in groupby(ordered, key=lambda finding: finding.subject):
-        print(one_line(subject, 140))
-        for finding in group:
-            print(f"  {finding.rule}: {one_line(f'{finding.problem} {finding.fix}', 600)}")
-    print(f"Findings: {len(findings)}." if findings else "No findings.")

@@ -12,13 +12,13 @@ from toolbus.app import App
 from toolbus.bus import check_name
 from toolbus.cli import options
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, setting
-from toolbus.cli.output import Rows, print_json, print_rows
+from toolbus.cli.output import print_json, print_rows
 from toolbus.cli.process import existing_namespace, load, run_async
 from toolbus.errors import ConfigError
 from toolbus.namespace import ToolCatalog
 from toolbus.namespace.health import ROLE_QUEUES, health_of, queue_of
 from toolbus.ops.manifests import as_script, as_strimzi
-from toolbus.ops.plan import PlannedTopic, Principal, plan_principals, plan_topics
+from toolbus.ops.plan import plan_principals, plan_topics
 from toolbus.tools.toolkit import topic_of
 from toolbus.wire.topics import DEFAULT_PARTITIONS, Topic, toolkit_topic
 
@@ -35,9 +35,9 @@ def show(
     json: options.Json = False,
 ) -> None:
     """Show the namespace's topics and the lag of their groups, or plan them."""
+    # This also runs before `plan`, which needs no bus, so it is not an `async_command`.
     if context.invoked_subcommand:
         return
-
     rows = run_async(topic_rows(bus, namespace))
     print_rows(rows, ["name", "partitions", "records", "group", "lag"], as_json=json)
 
@@ -69,8 +69,16 @@ def plan(
     services = services_of(apps or [], mcp or [], sidecar or [])
     tools = [topic for own in services.values() for topic in own]
     planned = plan_topics(namespace, tools, partitions or DEFAULT_PARTITIONS, replicas)
-    style = "json" if json else format
-    print_plan(planned, plan_principals(namespace, services), style, cluster)
+    principals = plan_principals(namespace, services)
+    if json:
+        listed = [p._asdict() | {"acls": [acl._asdict() for acl in p.acls]} for p in principals]
+        print_json({"topics": [topic._asdict() for topic in planned], "principals": listed})
+    elif format is Style.strimzi:
+        from ruamel.yaml import YAML
+
+        YAML().dump_all(as_strimzi(planned, principals, cluster), sys.stdout)
+    else:
+        print(*as_script(planned, principals), sep="\n")
 
 
 def services_of(
@@ -96,28 +104,14 @@ def services_of(
     return services
 
 
-def print_plan(
-    topics: Sequence[PlannedTopic], principals: Sequence[Principal], style: str, cluster: str
-) -> None:
-    if style == "json":
-        listed = [p._asdict() | {"acls": [acl._asdict() for acl in p.acls]} for p in principals]
-        print_json({"topics": [topic._asdict() for topic in topics], "principals": listed})
-    elif style == "strimzi":
-        from ruamel.yaml import YAML
-
-        YAML().dump_all(as_strimzi(topics, principals, cluster), sys.stdout)
-    else:
-        print(*as_script(topics, principals), sep="\n")
-
-
-async def topic_rows(url: str, namespace: str) -> Rows:
+async def topic_rows(url: str, namespace: str) -> list[dict[str, object]]:
     async with existing_namespace(url, namespace) as found, ToolCatalog(found.bus) as catalog:
         queues = [*ROLE_QUEUES.values(), *map(queue_of, catalog.entries.values())]
         health = await health_of(found.bus, queues)
         read = {
             queue.topic: (f"{namespace}.{queue.group}", each.lag) for queue, each in health.items()
         }
-        rows: Rows = []
+        rows: list[dict[str, object]] = []
         for topic, partitions in sorted(found.partitions.items()):
             (group, lag), spans = read.get(topic, (None, None)), await found.bus.spans(topic)
             rows.append(

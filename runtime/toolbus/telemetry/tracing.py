@@ -4,8 +4,8 @@ No trace context travels on the bus: every role derives the same trace ids from 
 """
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from toolbus.errors import ConfigError
@@ -49,19 +49,16 @@ def tool_span(call: str, tool: str) -> AbstractContextManager[Attributes]:
     return _spans.within_run(call, f"execute_tool {tool}", attributes, is_client=False)
 
 
-@contextmanager
-def model_span(turn: str, model: str) -> Iterator[Attributes]:
+def model_span(turn: str, model: str) -> AbstractContextManager[Attributes]:
     if _spans is None:
-        yield {}
-        return
+        return nullcontext({})
     provider, _, name = model.partition(":")
     attributes: Attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
         "gen_ai.request.model": name,
     }
-    with _spans.within_run(turn, f"chat {name}", attributes, is_client=True) as added:
-        yield added
+    return _spans.within_run(turn, f"chat {name}", attributes, is_client=True)
 
 
 def record_run(run: RunResult) -> None:

@@ -25,11 +25,9 @@ def on_loop(
     loop: asyncio.AbstractEventLoop | None, work: Callable[[], Awaitable[T]]
 ) -> Awaitable[T]:
     """Run the work on `loop` (here if None), with this task's name and context variables."""
-    return (
-        work()
-        if loop is None or loop is asyncio.get_running_loop()
-        else _run_on_other_loop(loop, work)
-    )
+    if loop is None or loop is asyncio.get_running_loop():
+        return work()
+    return _run_on_other_loop(loop, work)
 
 
 async def _run_on_other_loop(
