@@ -2,8 +2,7 @@
 
 from scripts.record_schemas import SHAPES, file_of
 from toolbus.cli.options import DEFAULT_NAMESPACE
-from toolbus.ops.manifests import as_strimzi
-from toolbus.ops.plan import ANY_TOOL, READS, SENDS, plan_principals, plan_topics
+from toolbus.ops.plan import ANY_TOOL, READS, SENDS, as_strimzi, plan_principals, plan_topics
 from toolbus.wire import topics
 from toolbus.wire.base import FORMAT_VERSION, JsonObject
 from toolbus.wire.topics import Topic

@@ -21,7 +21,7 @@ from toolbus.runs.reader import RunReader
 from toolbus.telemetry.tracing import start_tracing
 from toolbus.toolkits.code.kit import CodeMode
 from toolbus.tools import Tool, Toolkit
-from toolbus.tools.toolkit import topic_of
+from toolbus.tools.base import topic_of
 from toolbus.wire.tools import RUN_CODE
 from toolbus.wire.topics import DEFAULT_PARTITIONS
 

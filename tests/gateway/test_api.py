@@ -9,7 +9,7 @@ from tests.support.records import until_expired
 from tests.support.waiting import eventually
 from toolbus import Limits
 from toolbus.agent import spec_of
-from toolbus.gateway.protection import MAX_BODY_BYTES
+from toolbus.gateway.access import MAX_BODY_BYTES
 from toolbus.namespace import publish_agents
 
 NO_RUN = "0" * 20 + "-" + "0" * 12

@@ -7,10 +7,9 @@ import pytest
 from typer.main import get_command
 
 from tests.project.pages import PAGES, read
+from toolbus import blobs
 from toolbus.agent import agent
-from toolbus.blobs import reading
-from toolbus.blobs import store as blobs
-from toolbus.bus import MAX_BACKLOG_BYTES, waiting
+from toolbus.bus import MAX_BACKLOG_BYTES, base
 from toolbus.bus.kafka import admin
 from toolbus.bus.sqlite import store
 from toolbus.cli import COMMANDS, app
@@ -18,14 +17,13 @@ from toolbus.client import messages
 from toolbus.dev import evaluation
 from toolbus.fold import runs, size, steps, sub_agents, timers, turns
 from toolbus.fold.results import ERROR_CHARS, SUMMARY_CHARS
-from toolbus.gateway import protection, reader
+from toolbus.gateway import access, reader
 from toolbus.gateway.routes import common
-from toolbus.providers.failures import Reason
 from toolbus.roles import dead_letters, deltas
 from toolbus.roles.executor import outputs
 from toolbus.toolkits.code import kit, sandbox
 from toolbus.toolkits.http import endpoint
-from toolbus.toolkits.mcp import connection, transports
+from toolbus.toolkits.mcp import connection
 from toolbus.tools import effort, guarding, results, schema, secrets
 from toolbus.tools.options import Settings
 from toolbus.wire import attachments, events, text, topics
@@ -45,7 +43,7 @@ LIMITS = {
     "Nesting of arguments or context": text.MAX_JSON_DEPTH,
     "Result of a tool": results.MAX_RESULT_BYTES,
     "Offloaded result": blobs.MAX_BLOB_BYTES,
-    "Page of `read_result`": reading.PAGE_BYTES,
+    "Page of `read_result`": blobs.PAGE_BYTES,
     "Reply of an HTTP tool": endpoint.MAX_REPLY_BYTES,
     "Tools of an MCP server": connection.MAX_TOOLS,
     "A guard, check or agent's rule": guarding.GUARD_SECONDS,
@@ -53,7 +51,7 @@ LIMITS = {
     "Agents calling agents": sub_agents.MAX_DEPTH,
     "Calls in a turn, with those that scripts make": steps.MAX_CALLS_WITH_CHILDREN,
     "Nesting of steps": steps.MAX_NESTING,
-    "Event from an MCP server": transports.MAX_EVENT_BYTES,
+    "Event from an MCP server": connection.MAX_EVENT_BYTES,
     "Running time of a script": sandbox.MAX_SECONDS,
     "Memory of a script": sandbox.MAX_MEMORY_BYTES,
     "What a script prints": sandbox.MAX_PRINTED_BYTES,
@@ -72,13 +70,13 @@ LIMITS = {
     "Workers lost during one turn or call": timers.MAX_LAPSES,
     "Silence of a worker that holds work": timers.FIRST_LEASE_WAIT + timers.SECOND_LEASE_WAIT,
     "Back-off between retries, before jitter": timers.LONGEST_DELAY,
-    "Body of a request to the gateway": protection.MAX_BODY_BYTES,
+    "Body of a request to the gateway": access.MAX_BODY_BYTES,
     "Items in a page": common.MAX_PAGE,
     "Streams and waiting submits on a gateway": reader.MAX_WATCHERS,
     "Kafka record batch": topics.MAX_BATCH_BYTES,
     "Unacknowledged records in a process": MAX_BACKLOG_BYTES,
     "Connecting to Kafka": admin.CONNECT_SECONDS,
-    "Waiting for a submit to be acknowledged": waiting.ACKNOWLEDGE_SECONDS,
+    "Waiting for a submit to be acknowledged": base.ACKNOWLEDGE_SECONDS,
     "Value of a dead letter": dead_letters.MAX_KEPT_BYTES,
     "Age of a run's events": topics.EVENTS.retention,
     "Age of an `inbox` record": topics.INBOX.retention,
@@ -131,7 +129,6 @@ def test_every_reason_is_listed_under_its_status():
         listed |= dict.fromkeys(re.findall(r"`(\w+)`", reasons), status)
 
     assert listed == {each: status_for(each) for each in get_args(RunReason)}
-    assert set(get_args(Reason)) <= listed.keys()
 
 
 def test_every_command_is_listed():

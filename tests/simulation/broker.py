@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from tests.simulation.loop import Process
 from toolbus.bus import Delivery, Partition, Span, TooLarge, Unsendable
-from toolbus.bus.base import size_problem
-from toolbus.bus.waiting import Progress
+from toolbus.bus.base import Progress, size_problem
 
 EPOCH = 1_800_000_000.0
 SESSION_SECONDS = 8.0

@@ -2,5 +2,3 @@
 
 from toolbus.agent.agent import Agent, code_of, spec_of, tool_objects, with_sub_agents
 from toolbus.agent.model import Model
-
-__all__ = ["Agent", "Model", "code_of", "spec_of", "tool_objects", "with_sub_agents"]

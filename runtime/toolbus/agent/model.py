@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from toolbus.errors import ConfigError
 from toolbus.providers import KEY_VARIABLES
-from toolbus.providers.account import is_http_url
+from toolbus.providers.registry import is_http_url
 from toolbus.wire.agents import ModelSpec, Price
 from toolbus.wire.base import describe_problems
 from toolbus.wire.text import too_deep

@@ -15,27 +15,10 @@ from toolbus.bus.base import (
     Subscription,
     TooLarge,
     Unsendable,
+    acknowledged,
+    read_spans,
 )
-from toolbus.bus.waiting import acknowledged, read_spans
 from toolbus.errors import ConfigError
-
-__all__ = [
-    "MAX_BACKLOG_BYTES",
-    "Bus",
-    "Delivery",
-    "Follower",
-    "Member",
-    "Partition",
-    "Span",
-    "Subscription",
-    "TooLarge",
-    "Unsendable",
-    "acknowledged",
-    "check_name",
-    "is_embedded",
-    "open_bus",
-    "read_spans",
-]
 
 _SERVER = r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):[0-9]{1,5}"
 

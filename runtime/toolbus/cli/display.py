@@ -113,10 +113,7 @@ class _LiveDisplay(Display):
     def start(self) -> None:
         # Make a new Live each time. A restarted one would erase the lines printed meanwhile.
         self._live = Live(
-            console=self._console,
-            get_renderable=self._render,
-            transient=True,
-            auto_refresh=False,
+            console=self._console, get_renderable=self._render, transient=True, auto_refresh=False
         )
         self._live.start()
         self._redraw()

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import sys
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, closing
@@ -18,6 +17,7 @@ from toolbus.client import Client
 from toolbus.client.client import client_on
 from toolbus.errors import ConfigError, NotFound
 from toolbus.namespace import Namespace, find_namespace
+from toolbus.roles.threads import new_loop
 from toolbus.runs import RunIndex, load_index
 from toolbus.runs.reader import RunReader
 from toolbus.telemetry.logs import configure_logging
@@ -36,16 +36,14 @@ def run_async(
     """Run `main` to its end. Ctrl-C or SIGTERM cancels it and raises `KeyboardInterrupt`."""
     configure_logging(log_level, as_json=log_format == "json")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if sys.platform == "win32":
-        return asyncio.run(main)
-    import uvloop
 
     async def cancellable() -> T:
         _cancel_on_signals()
         return await main
 
     try:
-        return uvloop.run(cancellable())
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            return runner.run(cancellable())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
 

@@ -17,9 +17,8 @@ from toolbus.cli.process import existing_namespace, load, run_async
 from toolbus.errors import ConfigError
 from toolbus.namespace import ToolCatalog
 from toolbus.namespace.health import ROLE_QUEUES, health_of, queue_of
-from toolbus.ops.manifests import as_script, as_strimzi
-from toolbus.ops.plan import plan_principals, plan_topics
-from toolbus.tools.toolkit import topic_of
+from toolbus.ops.plan import as_script, as_strimzi, plan_principals, plan_topics
+from toolbus.tools.base import topic_of
 from toolbus.wire.topics import DEFAULT_PARTITIONS, Topic, toolkit_topic
 
 topics = typer.Typer()

@@ -15,7 +15,7 @@ from toolbus.errors import ConfigError, NotFound
 from toolbus.files import read_text
 from toolbus.runtime import Runtime
 from toolbus.tools import Tool, Toolkit
-from toolbus.tools.toolkit import Announce
+from toolbus.tools.base import Announce
 from toolbus.wire.base import MIB, JsonObject, Value, describe_problems
 from toolbus.wire.events import ApprovalRequested
 from toolbus.wire.ids import portable_name

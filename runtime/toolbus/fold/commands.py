@@ -1,6 +1,6 @@
 """What the fold asks the aggregator to send. Sending one twice does no harm."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from toolbus.wire.events import Event
 from toolbus.wire.inbox import Input, WorkerAddress
@@ -8,33 +8,28 @@ from toolbus.wire.tools import Route
 from toolbus.wire.work import ModelRequest, ScreenRequest, Signal, ToolCall
 
 
-@dataclass(frozen=True, slots=True)
-class SendCall:
+class SendCall(NamedTuple):
     route: Route
     call: ToolCall
 
 
-@dataclass(frozen=True, slots=True)
-class SendSignal:
+class SendSignal(NamedTuple):
     worker: WorkerAddress
     signal: Signal
 
 
-@dataclass(frozen=True, slots=True)
-class DeleteBlobs:
+class DeleteBlobs(NamedTuple):
     folder: str
 
 
-@dataclass(frozen=True, slots=True)
-class Bundled:
+class Bundled(NamedTuple):
     """A turn's results were bundled. This command only feeds the metrics."""
 
     calls: int
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class FoldFailed:
+class FoldFailed(NamedTuple):
     """The record met a fault in toolbus itself. The aggregator logs it, and sets it aside."""
 
     error: Exception

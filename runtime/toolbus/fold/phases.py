@@ -34,10 +34,7 @@ RUN_TRANSITIONS = {
         RunPhase.READY: "the earlier runs have ended",
         RunPhase.FINISHED: "it is cancelled",
     },
-    RunPhase.READY: {
-        RunPhase.IN_TURN: "the model is asked",
-        RunPhase.ENDING: "a limit is reached",
-    },
+    RunPhase.READY: {RunPhase.IN_TURN: "the model is asked", RunPhase.ENDING: "a limit is reached"},
     RunPhase.IN_TURN: {
         RunPhase.AWAITING_RESULTS: "the reply has calls",
         RunPhase.READY: "the model has paused, or must correct its answer",
@@ -79,10 +76,7 @@ TURN_TRANSITIONS = {
         TurnPhase.BACKOFF: "it fails in a way that may pass",
         TurnPhase.FINISHED: "the reply has no calls, it fails for good, or the run ends",
     },
-    TurnPhase.BACKOFF: {
-        TurnPhase.QUEUED: "the delay is over",
-        TurnPhase.FINISHED: "the run ends",
-    },
+    TurnPhase.BACKOFF: {TurnPhase.QUEUED: "the delay is over", TurnPhase.FINISHED: "the run ends"},
     TurnPhase.PUBLISHING: {
         TurnPhase.FINISHED: "the calls are published, by the worker or else by the aggregator"
     },

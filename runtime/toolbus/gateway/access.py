@@ -1,16 +1,22 @@
-"""Who is calling, by their bearer token."""
+"""Who is calling, by their bearer token, and the checks that precede every route."""
 
+import asyncio
 import hashlib
 import ipaddress
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Send
+from starlette.types import Scope as AsgiScope
 
 from toolbus.errors import ConfigError
 from toolbus.files import read_text
+from toolbus.gateway.errors import HttpError
 from toolbus.toolkits.variables import expand
 from toolbus.wire.base import MIB, describe_problems
 
@@ -18,6 +24,18 @@ Scope = Literal["read", "submit", "approve"]
 
 SHORTEST_TOKEN = 16
 _EXAMPLE = '{"tokens": [{"name": "ada", "token": "...", "scopes": ["read", "approve"]}]}'
+MAX_BODY_BYTES = 5 * MIB
+BODY_SECONDS = 60.0
+_HEADERS = [
+    (
+        b"content-security-policy",
+        b"default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        b"require-trusted-types-for 'script'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
 
 
 class Caller(BaseModel, extra="forbid", frozen=True):
@@ -81,3 +99,82 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+class Protection:
+    """Without tokens, whoever reaches the port may do anything. So requests that another site has
+    made a browser send are refused."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens | None, local: Caller) -> None:
+        self._app, self._tokens, self._local = app, tokens, local
+
+    async def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+            await send(message)
+
+        headers = Headers(scope=scope)
+        try:
+            self._check_site(headers)
+            # The token is checked before the body is read, so a stranger cannot fill the memory.
+            if scope["path"].startswith("/v1"):
+                scope["caller"] = self._identify(headers)
+                receive = await _buffered(headers, receive)
+                # Every body is read as JSON, whatever type `curl -d` gives it. Forms on other sites
+                # are kept out by their Origin header.
+                MutableHeaders(scope=scope)["content-type"] = "application/json"
+        except HttpError as problem:
+            await problem.response()(scope, receive, send_with_headers)
+        else:
+            await self._app(scope, receive, send_with_headers)
+
+    def _check_site(self, headers: Headers) -> None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+        except ValueError:
+            name = ""
+        if self._tokens is None and not is_loopback(name):
+            message = "Without --tokens, the gateway answers only as localhost or 127.0.0.1."
+            raise HttpError(403, "forbidden_host", message)
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            message = "Another site's page may not call the gateway. A proxy must pass Host on."
+            raise HttpError(403, "forbidden_origin", message)
+
+    def _identify(self, headers: Headers) -> Caller:
+        if self._tokens is None:
+            return self._local
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and (caller := self._tokens.get(digest(token.strip()))):
+            return caller
+        cause = "The token is not known" if token else "A token is needed"
+        message = f"{cause}. Send one from the --tokens file as `Authorization: Bearer TOKEN`."
+        raise HttpError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+
+
+async def _buffered(headers: Headers, receive: Receive) -> Receive:
+    too_large = HttpError(
+        413, "too_large", f"A body may have {MAX_BODY_BYTES // MIB} MiB. Send less."
+    )
+    if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body, more = bytearray(), True
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            while more:
+                message = await receive()
+                body += message.get("body", b"")
+                more = message.get("more_body", False)
+                if len(body) > MAX_BODY_BYTES:
+                    raise too_large
+    except TimeoutError:
+        raise HttpError(408, "too_slow", f"The body took over {BODY_SECONDS:g} s.") from None
+    if message["type"] == "http.disconnect":
+        raise HttpError(400, "bad_request", "The connection closed before the body had ended.")
+    whole: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+    async def replay() -> Message:
+        return whole.pop() if whole else await receive()
+
+    return replay

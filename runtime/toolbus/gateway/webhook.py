@@ -15,7 +15,7 @@ import httpx2
 
 from toolbus.bus import Bus
 from toolbus.errors import ConfigError
-from toolbus.providers.account import is_http_url
+from toolbus.providers.registry import is_http_url
 from toolbus.runs.feed import Feed
 from toolbus.telemetry import metrics
 from toolbus.tools.secrets import read_secret

@@ -2,12 +2,3 @@
 
 from toolbus.namespace.catalogs import AgentCatalog, ToolCatalog, publish_agents
 from toolbus.namespace.namespace import Namespace, create_namespace, find_namespace
-
-__all__ = [
-    "AgentCatalog",
-    "Namespace",
-    "ToolCatalog",
-    "create_namespace",
-    "find_namespace",
-    "publish_agents",
-]

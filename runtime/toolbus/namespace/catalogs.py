@@ -18,6 +18,12 @@ from toolbus.wire.topics import AGENTS, INBOX, TOOLS, Topic
 log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=Record)
+_KEYS = "@signing"
+NEXT_STEP = (
+    "Stop every role, and start the aggregators once with --accept-loss, which fails the runs that "
+    "were open. See 'After a loss of data' in docs/operations.md."
+)
+_PREFIX = "@loss/"
 
 
 class Table(Generic[R]):
@@ -115,9 +121,6 @@ class ToolCatalog(Table[ToolEntry]):
         await self.write(dict.fromkeys(names))
 
 
-_KEYS = "@signing"
-
-
 class AgentCatalog(Table[AgentSpec]):
     def __init__(self, bus: Bus) -> None:
         super().__init__(bus, AGENTS, Decoder(AgentSpec))
@@ -159,14 +162,6 @@ async def publish_agents(bus: Bus, agents: Iterable[AgentSpec]) -> dict[str, str
                 changed[agent.name] = agent
         await catalog.write(changed)
         return outcomes
-
-
-NEXT_STEP = (
-    "Stop every role, and start the aggregators once with --accept-loss, which fails the runs that "
-    "were open. See 'After a loss of data' in docs/operations.md."
-)
-
-_PREFIX = "@loss/"
 
 
 class Losses(Table[Loss]):

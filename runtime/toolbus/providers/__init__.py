@@ -10,16 +10,3 @@ from toolbus.providers.base import Completion, Prompt, Provider, ProviderError, 
 from toolbus.providers.cost import Tariff, find_tariff
 from toolbus.providers.registry import KEY_VARIABLES, load_provider
 from toolbus.providers.strict.nulls import without_filler_nulls
-
-__all__ = [
-    "KEY_VARIABLES",
-    "Completion",
-    "Prompt",
-    "Provider",
-    "ProviderError",
-    "Tariff",
-    "TurnError",
-    "find_tariff",
-    "load_provider",
-    "without_filler_nulls",
-]

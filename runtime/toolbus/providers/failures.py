@@ -6,29 +6,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from typing import Literal
 
-from toolbus.providers.account import Account
 from toolbus.providers.base import Prompt, ProviderError
+from toolbus.providers.registry import Account
 from toolbus.wire.agents import ToolChoice
+from toolbus.wire.reports import ModelFailure
 from toolbus.wire.text import printable, shorten
 
-Reason = Literal[
-    "auth",
-    "model_not_found",
-    "context_overflow",
-    "bad_request",
-    "forced_choice_refused",
-    "quota",
-    "rate_limited",
-    "overloaded",
-    "provider_error",
-    "connection",
-]
+_RETRYABLE: set[ModelFailure] = {"rate_limited", "overloaded", "provider_error", "connection"}
 
-_RETRYABLE: set[Reason] = {"rate_limited", "overloaded", "provider_error", "connection"}
-
-_ADVICE: dict[Reason, str] = {
+_ADVICE: dict[ModelFailure, str] = {
     "auth": "Check that {key} holds a valid key with access to this model.",
     "model_not_found": "Check the model's name, and {url} if it is set.",
     "context_overflow": "Start a new conversation, or have tools return less.",
@@ -44,7 +31,7 @@ _ADVICE: dict[Reason, str] = {
     "connection": "If it lasts, check the network, and {url} if it is set.",
 }
 
-_BY_STATUS: dict[int, Reason] = {
+_BY_STATUS: dict[int, ModelFailure] = {
     401: "auth",
     402: "quota",
     403: "auth",
@@ -73,7 +60,12 @@ class Failure(Exception):
     """An error inside an adapter. `detail` may quote a key, so only `explain` may show it."""
 
     def __init__(
-        self, reason: Reason, detail: str, *, retry_after: float | None = None, advice: str = ""
+        self,
+        reason: ModelFailure,
+        detail: str,
+        *,
+        retry_after: float | None = None,
+        advice: str = "",
     ) -> None:
         super().__init__(reason)
         self.reason = reason
@@ -107,7 +99,7 @@ def _refuses_forced_choice(failure: Failure, choice: ToolChoice) -> bool:
     return suspect and all(words.search(failure.detail) for words in (_ABOUT_CHOICE, _REFUSAL))
 
 
-def reason_of_status(status: int | None) -> Reason:
+def reason_of_status(status: int | None) -> ModelFailure:
     """Return the default reason for an HTTP status. An error inside a stream has no status."""
     if status is None:
         return "provider_error"

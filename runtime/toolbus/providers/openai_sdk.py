@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl
 
 from openai import APIConnectionError, APIError, APIStatusError, AsyncOpenAI, AsyncStream
 
-from toolbus.providers.account import Account
 from toolbus.providers.base import Completion, Prompt
 from toolbus.providers.failures import Failure, connection_lost, explained, retry_after
+from toolbus.providers.registry import Account
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
 

@@ -31,7 +31,7 @@ def name_task(whose_code: str) -> None:
 async def on_own_thread(manager: Callable[[], AbstractAsyncContextManager[T]]) -> AsyncIterator[T]:
     """Enters the manager on a new thread. The loop that calls this becomes the app loop."""
     app_loop = asyncio.get_running_loop()
-    loop = _new_loop()
+    loop = new_loop()
 
     def serve() -> None:
         with asyncio.Runner(loop_factory=lambda: loop):
@@ -49,7 +49,7 @@ async def on_own_thread(manager: Callable[[], AbstractAsyncContextManager[T]]) -
         loop.call_soon_threadsafe(loop.stop)
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
+def new_loop() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
         return asyncio.new_event_loop()
     import uvloop

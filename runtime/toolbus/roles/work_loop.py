@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from toolbus.bus import Bus, Delivery, Partition
+from toolbus.bus import Bus, Delivery, Member, Partition
 from toolbus.errors import BusUnavailable
 from toolbus.fold.timers import SUSPECT_AFTER
 from toolbus.roles.dead_letters import send_dead_letter
@@ -104,7 +104,7 @@ class TopicQueue:
         return max(records / MAX_WAITING_RECORDS, self.waiting_bytes / MAX_WAITING_BYTES)
 
 
-class WorkLoop(Role, Generic[J]):
+class WorkLoop(Role, Member, Generic[J]):
     def __init__(
         self,
         bus: Bus,
@@ -162,9 +162,6 @@ class WorkLoop(Role, Generic[J]):
         """Without an answer, every record counts as a possible repeat, which is only slower."""
         with suppress(BusUnavailable):
             self._ends_at_start = await self._bus.ends(list(self._offsets))
-
-    def reconnected(self) -> None:
-        return
 
     def deliver(self, records: Sequence[Delivery]) -> None:
         for record in records:

@@ -1,5 +1,3 @@
 """Reading what `events` says about runs. `reader.py` is the way in for a single run."""
 
 from toolbus.runs.index import OpenApproval, RunFilter, RunIndex, RunSummary, Trajectory, load_index
-
-__all__ = ["OpenApproval", "RunFilter", "RunIndex", "RunSummary", "Trajectory", "load_index"]

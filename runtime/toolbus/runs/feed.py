@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 
-from toolbus.bus import Bus, Delivery, Partition
+from toolbus.bus import Bus, Delivery, Member, Partition
 from toolbus.runs.history import events_in
 from toolbus.wire.events import AnyEvent, Event, Position, UnknownEvent, position_of
 from toolbus.wire.topics import EVENTS
@@ -15,7 +15,7 @@ COMMIT_SECONDS = 1.0
 MAX_WAITING_RECORDS = 1000
 
 
-class Feed:
+class Feed(Member):
     """A consumer group's member that lets its reader set the pace."""
 
     def __init__(self, bus: Bus, group: str, starts: Mapping[Partition, int] | None = None) -> None:
@@ -42,9 +42,6 @@ class Feed:
         if len(self._waiting) >= MAX_WAITING_RECORDS:
             for partition in self._partitions:
                 self._subscription.pause(partition)
-
-    def reconnected(self) -> None:
-        return
 
     async def revoked(self) -> None:
         self._waiting.clear()

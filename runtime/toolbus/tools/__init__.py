@@ -10,21 +10,8 @@ small work to jsonschema_rs and large work to `stepwise`. For `@tool`, `signatur
 convert the arguments to Python values, through `conversion` if that work is large.
 """
 
-from toolbus.tools.base import Tool
+from toolbus.tools.base import Tool, Toolkit
 from toolbus.tools.context import Context, Step
 from toolbus.tools.decorator import tool
 from toolbus.tools.errors import InvalidArguments, ToolError
 from toolbus.tools.results import render_result, take_attachments
-from toolbus.tools.toolkit import Toolkit
-
-__all__ = [
-    "Context",
-    "InvalidArguments",
-    "Step",
-    "Tool",
-    "ToolError",
-    "Toolkit",
-    "render_result",
-    "take_attachments",
-    "tool",
-]

@@ -1,9 +1,11 @@
-"""A tool: what a model is told, how calls are run, and the code that runs them."""
+"""`Tool`: what a model is told, how calls are run, and the code that runs them. `Toolkit`: a group
+of tools that is known only once it has started, and that may change."""
 
 import logging
 import re
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 from copy import deepcopy
 from functools import partial
 from typing import Unpack
@@ -17,6 +19,7 @@ from toolbus.tools.schema import InputSchema
 from toolbus.wire.base import KIB, JsonObject
 from toolbus.wire.text import encodable, shorten
 from toolbus.wire.tools import ToolDefinition
+from toolbus.wire.topics import Topic, tool_topic, toolkit_topic
 
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
 _MAX_DESCRIPTION_LENGTH = 64 * KIB
@@ -129,3 +132,32 @@ def _check_handler(handler: Handler) -> None:
         raise ConfigError("its handler must be a function that takes (arguments, context).")
     if is_generator(handler):
         raise ConfigError("its handler is a generator. Return one value, such as a list.")
+
+
+Announce = Callable[[Sequence[Tool]], Awaitable[None]]
+
+
+class Toolkit(ABC):
+    """A toolkit is accepted wherever a tool is. Its tools share one topic and one `concurrency`."""
+
+    name: str
+    concurrency: int = 16
+
+    @property
+    def patterns(self) -> Sequence[str]:
+        """The name patterns that this toolkit stands for when an agent lists it in `tools`."""
+        return [f"{self.name}_*"]
+
+    @abstractmethod
+    def serve(self, announce: Announce) -> AbstractAsyncContextManager[None]:
+        """Return a context manager that the executor holds open while it runs.
+
+        The manager must await `announce` with all the tools before it yields, and again whenever
+        they change. A tool whose name is taken is logged and left out.
+        """
+
+
+def topic_of(served: Tool | Toolkit) -> Topic:
+    if isinstance(served, Tool):
+        return tool_topic(served.name, served.partitions)
+    return toolkit_topic(served.name)

@@ -9,10 +9,9 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
-from toolbus.bus.base import Delivery, Member, Partition, Reader
+from toolbus.bus.base import Delivery, Member, Partition, Progress, Reader
 from toolbus.bus.kafka import defects
 from toolbus.bus.kafka.cluster import Cluster
-from toolbus.bus.waiting import Progress
 from toolbus.wire.base import MIB
 
 log = logging.getLogger(__name__)

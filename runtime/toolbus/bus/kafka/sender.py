@@ -94,9 +94,7 @@ class Sender:
 
     def _new_producer(self) -> AIOKafkaProducer:
         return AIOKafkaProducer(
-            **self._cluster.options,
-            enable_idempotence=True,
-            max_request_size=MAX_BATCH_BYTES,
+            **self._cluster.options, enable_idempotence=True, max_request_size=MAX_BATCH_BYTES
         )
 
     def send(self, partition: Partition, key: str, value: bytes | None) -> asyncio.Future[None]:

@@ -6,9 +6,8 @@ import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 
-from toolbus.bus.base import Member, Partition, Reader
+from toolbus.bus.base import Member, Partition, Progress, Reader
 from toolbus.bus.sqlite.store import Store
-from toolbus.bus.waiting import Progress
 
 log = logging.getLogger(__name__)
 

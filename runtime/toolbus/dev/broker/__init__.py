@@ -1,5 +1,3 @@
 """Apache Kafka on loopback, for development and tests."""
 
 from toolbus.dev.broker.cluster import LocalKafka
-
-__all__ = ["LocalKafka"]

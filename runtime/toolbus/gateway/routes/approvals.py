@@ -9,15 +9,7 @@ from toolbus.client.client import post
 from toolbus.client.messages import check_call_id
 from toolbus.errors import NotFound
 from toolbus.gateway.errors import HttpError
-from toolbus.gateway.routes.common import (
-    Approver,
-    Back,
-    Limit,
-    Page,
-    Reader,
-    page_of,
-    read_cursor,
-)
+from toolbus.gateway.routes.common import Approver, Back, Limit, Page, Reader, page_of, read_cursor
 from toolbus.runs import OpenApproval
 from toolbus.wire.ids import run_of
 from toolbus.wire.inbox import Decision

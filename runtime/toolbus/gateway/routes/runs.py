@@ -15,15 +15,7 @@ from toolbus.errors import NotFound
 from toolbus.gateway.access import Caller
 from toolbus.gateway.errors import HttpError
 from toolbus.gateway.reader import IndexedReader
-from toolbus.gateway.routes.common import (
-    Back,
-    Limit,
-    Page,
-    Reader,
-    Submitter,
-    page_of,
-    read_cursor,
-)
+from toolbus.gateway.routes.common import Back, Limit, Page, Reader, Submitter, page_of, read_cursor
 from toolbus.runs import RunFilter, RunSummary
 from toolbus.runs.reader import CONFIRM_SECONDS
 from toolbus.runs.view import RunView

@@ -5,12 +5,12 @@ from typing import cast
 
 from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncStream
 
-from toolbus.providers.account import Account
 from toolbus.providers.anthropic_messages.request import build_request
 from toolbus.providers.anthropic_messages.response import read_error, read_response
 from toolbus.providers.anthropic_messages.stream import MessageAssembler
 from toolbus.providers.base import Completion, Prompt
 from toolbus.providers.failures import connection_lost, explained, retry_after
+from toolbus.providers.registry import Account
 from toolbus.wire.base import JsonObject
 
 

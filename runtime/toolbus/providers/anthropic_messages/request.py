@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 
 from toolbus.providers.base import Prompt
-from toolbus.providers.history import replayed, sendable
 from toolbus.providers.requests import (
     found_tools,
     loads_tools,
     own_tools,
     plain_text,
+    replayed,
+    sendable,
     vendor_tools,
     with_options,
     with_output_schema,

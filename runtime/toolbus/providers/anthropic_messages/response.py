@@ -4,13 +4,14 @@ import re
 from collections.abc import Hashable
 
 from toolbus.providers.base import Completion
-from toolbus.providers.failures import Failure, Reason, describe, reason_of_status, unusable_stop
+from toolbus.providers.failures import Failure, describe, reason_of_status, unusable_stop
 from toolbus.providers.replies import call_identity, make_reply, read_call, without_repeats
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
+from toolbus.wire.reports import ModelFailure
 from toolbus.wire.transcript import Stop, Usage
 
-_BY_TYPE: dict[str, Reason] = {
+_BY_TYPE: dict[str, ModelFailure] = {
     "invalid_request_error": "bad_request",
     "authentication_error": "auth",
     "permission_error": "auth",

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import httpx2
 
-from toolbus.providers.account import Account
 from toolbus.providers.base import Completion, Prompt
 from toolbus.providers.failures import connection_lost, explained, retry_after
 from toolbus.providers.gemini.request import build_request, endpoint
 from toolbus.providers.gemini.response import AnswerAssembler, read_error, read_response
+from toolbus.providers.registry import Account
 from toolbus.providers.replies import TextFeed
 from toolbus.wire.base import JsonObject
 from toolbus.wire.topics import MAX_RECORD_BYTES

@@ -6,8 +6,14 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from toolbus.providers.base import Prompt
-from toolbus.providers.history import sendable, status_flag
-from toolbus.providers.requests import as_text, left_out, with_options, with_output_schema
+from toolbus.providers.requests import (
+    as_text,
+    left_out,
+    sendable,
+    status_flag,
+    with_options,
+    with_output_schema,
+)
 from toolbus.providers.schemas import lower_schema, resolve, rewrite
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name

@@ -6,7 +6,6 @@ from collections.abc import Hashable
 from toolbus.providers.base import Completion
 from toolbus.providers.failures import (
     Failure,
-    Reason,
     describe,
     ended_early,
     reason_of_status,
@@ -15,6 +14,7 @@ from toolbus.providers.failures import (
 from toolbus.providers.replies import call_identity, make_reply, read_call, without_repeats
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
+from toolbus.wire.reports import ModelFailure
 from toolbus.wire.transcript import Stop, Usage
 
 _REFUSED = {
@@ -164,7 +164,7 @@ def read_error(status: int | None, body: object, retry_after: float | None = Non
     return Failure(_reason(status, said, details), said, retry_after=retry_after)
 
 
-def _reason(status: int | None, said: str, details: list[JsonObject]) -> Reason:
+def _reason(status: int | None, said: str, details: list[JsonObject]) -> ModelFailure:
     reason = reason_of_status(status)
     causes = [str(detail.get("reason")) for detail in details]
     quotas = [str(v.get("quotaId")) for detail in details for v in detail.get("violations", ())]

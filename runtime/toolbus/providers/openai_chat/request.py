@@ -7,9 +7,16 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from toolbus.providers.base import Prompt
-from toolbus.providers.history import sendable, status_flag
 from toolbus.providers.replies import json_text
-from toolbus.providers.requests import as_text, data_url, left_out, with_options, with_output_schema
+from toolbus.providers.requests import (
+    as_text,
+    data_url,
+    left_out,
+    sendable,
+    status_flag,
+    with_options,
+    with_output_schema,
+)
 from toolbus.providers.schemas import lower_schema
 from toolbus.providers.strict.dialects import openai_strict
 from toolbus.wire.base import JsonObject

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 
 from toolbus.providers.base import Prompt
-from toolbus.providers.history import replayed, sendable, status_flag
 from toolbus.providers.replies import json_text
 from toolbus.providers.requests import (
     as_text,
@@ -13,6 +12,9 @@ from toolbus.providers.requests import (
     found_tools,
     loads_tools,
     own_tools,
+    replayed,
+    sendable,
+    status_flag,
     vendor_tools,
     with_options,
 )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable
 
 from toolbus.providers.base import Completion
-from toolbus.providers.failures import Failure, Reason, describe, reason_of_status, unusable_stop
+from toolbus.providers.failures import Failure, describe, reason_of_status, unusable_stop
 from toolbus.providers.replies import (
     call_identity,
     make_reply,
@@ -15,13 +15,14 @@ from toolbus.providers.replies import (
 )
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
+from toolbus.wire.reports import ModelFailure
 from toolbus.wire.transcript import Stop, Usage
 
 BETWEEN_MESSAGES = "\n\n"
 
 _TEXT_FIELD = {"output_text": "text", "refusal": "refusal"}
 
-_BY_CODE: dict[str, Reason] = {
+_BY_CODE: dict[str, ModelFailure] = {
     "invalid_api_key": "auth",
     "model_not_found": "model_not_found",
     "context_length_exceeded": "context_overflow",

@@ -12,16 +12,8 @@ from collections.abc import Iterable, Mapping
 
 from toolbus.bus import Bus, Delivery, Partition, TooLarge, read_spans
 from toolbus.fold.state import IdleConversation, Snapshot, encode_snapshot
-from toolbus.roles.aggregator.snapshots import (
-    CHECKPOINT,
-    Checkpoint,
-    Kept,
-    SnapshotIndex,
-    Stored,
-    can_forget,
-    read_snapshot,
-    snapshot_key,
-)
+from toolbus.roles.aggregator import snapshots
+from toolbus.roles.aggregator.snapshots import CHECKPOINT, Checkpoint, Kept
 from toolbus.wire.base import Unreadable, encode
 from toolbus.wire.inbox import Abort
 from toolbus.wire.topics import SNAPSHOTS
@@ -61,8 +53,8 @@ class Checkpoints:
         stored_at = self._stored_at.get(conversation, -1)
         return position <= max(stored_at, self._emptied_at.get(conversation, -1))
 
-    async def _read(self, keep_bytes: int | None = None) -> SnapshotIndex:
-        index = SnapshotIndex()
+    async def _read(self, keep_bytes: int | None = None) -> snapshots.SnapshotIndex:
+        index = snapshots.SnapshotIndex()
 
         def take(record: Delivery) -> None:
             index.add(record.key, record.value and record.value[:keep_bytes], record.at)
@@ -99,10 +91,10 @@ class Checkpoints:
         return conversations
 
     async def _decode_or_drop(
-        self, name: str, stored: Stored, accept_loss: bool
+        self, name: str, stored: snapshots.Stored, accept_loss: bool
     ) -> Snapshot | Checkpoint | None:
         try:
-            return read_snapshot(stored.value)
+            return snapshots.read_snapshot(stored.value)
         except Unreadable as error:
             if not accept_loss:
                 raise Unreadable(f"snapshot {name!r} is unreadable ({error})") from None
@@ -159,7 +151,7 @@ class Checkpoints:
     async def sweep(self, now: float) -> None:
         await self._tidy(await self._read(keep_bytes=len(_EMPTY) + 1), now)
 
-    async def _tidy(self, index: SnapshotIndex, now: float) -> None:
+    async def _tidy(self, index: snapshots.SnapshotIndex, now: float) -> None:
         """Remove outranked snapshots, and only then old empty ones.
 
         A frozen former owner may have written a snapshot late. If the empty one that outranks it
@@ -169,11 +161,11 @@ class Checkpoints:
         await _all(
             self._send(name, stored.position, None)
             for name, stored in index.latest().items()
-            if stored.value == _EMPTY and can_forget(stored, self.position, now)
+            if stored.value == _EMPTY and snapshots.can_forget(stored, self.position, now)
         )
 
     def _send(self, name: str, position: int, value: bytes | None) -> asyncio.Future[None]:
-        return self._bus.send(self._partition, snapshot_key(name, position), value)
+        return self._bus.send(self._partition, snapshots.snapshot_key(name, position), value)
 
 
 def _encoded(kept: Kept | None) -> bytes:

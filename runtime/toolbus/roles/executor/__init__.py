@@ -24,8 +24,8 @@ from toolbus.roles.threads import name_task
 from toolbus.roles.work_loop import OpenRecord, TopicQueue, WorkLoop
 from toolbus.telemetry import metrics
 from toolbus.tools import Tool, Toolkit
+from toolbus.tools.base import topic_of
 from toolbus.tools.loops import APP_LOOP, entered_on, on_loop
-from toolbus.tools.toolkit import topic_of
 from toolbus.wire.base import Decoder
 from toolbus.wire.tools import Route, ToolEntry
 from toolbus.wire.topics import INBOX, executor_group

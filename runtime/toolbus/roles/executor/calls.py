@@ -13,14 +13,8 @@ from toolbus.bus import Unsendable
 from toolbus.errors import Blocked
 from toolbus.roles.claims import WorkerClaim
 from toolbus.roles.deltas import ProgressStream
-from toolbus.roles.executor.outputs import (
-    ToolOutput,
-    guard_and_offload,
-    message_output,
-    needs_guard_or_offload,
-    output_of,
-    unusable,
-)
+from toolbus.roles.executor import outputs
+from toolbus.roles.executor.outputs import ToolOutput
 from toolbus.telemetry import tracing
 from toolbus.tools import Context, InvalidArguments, Tool, ToolError
 from toolbus.tools.loops import on_app_loop
@@ -62,12 +56,13 @@ class CallServer:
             # Nothing is claimed while the app loop is blocked, since this has to pass through it.
             invoke, policy = await on_app_loop(partial(_admit, tool, call, context))
         except InvalidArguments as error:
-            await _report(claim, message_output("invalid", str(error)))
+            await _report(claim, outputs.message_output("invalid", str(error)))
             return
         except Blocked as error:
             next_step = "Correct the arguments, or tell the user."
             await _report(
-                claim, message_output("refused", f"The tool was not run: {error}. {next_step}")
+                claim,
+                outputs.message_output("refused", f"The tool was not run: {error}. {next_step}"),
             )
             return
         needs_claim = call.claim or policy.needs_claim
@@ -83,15 +78,12 @@ class CallServer:
             try:
                 await acknowledged
             except Unsendable:
-                await _report(claim, unusable(tool, "What it returned is too large to be sent."))
+                await _report(
+                    claim, outputs.unusable(tool, "What it returned is too large to be sent.")
+                )
 
     async def _run(
-        self,
-        tool: Tool,
-        call: ToolCall,
-        claim: WorkerClaim,
-        invoke: Invoke,
-        context: Context,
+        self, tool: Tool, call: ToolCall, claim: WorkerClaim, invoke: Invoke, context: Context
     ) -> ToolOutput | None:
         """Run the tool. None means that the aggregator no longer wants an answer."""
         clock = asyncio.get_running_loop().time
@@ -109,13 +101,17 @@ class CallServer:
             output = (
                 ToolOutput("crashed", "CancelledError") if ended.cancelled() else ended.result()
             )
-            if needs_guard_or_offload(tool, output):
+            if outputs.needs_guard_or_offload(tool, output):
                 # This runs apart from the tool, so that a failure here cannot hide that a write
                 # happened.
-                lost = unusable(tool, "Its result was lost.") if output.outcome == "ok" else None
+                lost = (
+                    outputs.unusable(tool, "Its result was lost.")
+                    if output.outcome == "ok"
+                    else None
+                )
                 if lost and tool.policy.effect != "read":
                     if_interrupted = lost
-                work = guard_and_offload(tool, output, context, self.blobs, call.folder)
+                work = outputs.guard_and_offload(tool, output, context, self.blobs, call.folder)
                 ended = await claim.run(work, FINISH_SECONDS, timed=False)
                 output = (
                     ended.result()
@@ -157,12 +153,14 @@ async def _attempt(tool: Tool, invoke: Invoke, context: Context) -> ToolOutput:
             value = await invoke(context)
         except ToolError as error:
             span |= tracing.failure("tool_error")
-            return message_output("error", str(error).strip())
+            return outputs.message_output("error", str(error).strip())
         except asyncio.CancelledError:
             span |= tracing.failure("interrupted")
             raise
         except Exception as error:
             span |= tracing.failure(type(error).__name__)
             log.exception("Call %s to %s raised", context.call_id, tool.name)
-            return message_output("crashed", f"{type(error).__name__}: {error}".removesuffix(": "))
-    return await output_of(tool, value)
+            return outputs.message_output(
+                "crashed", f"{type(error).__name__}: {error}".removesuffix(": ")
+            )
+    return await outputs.output_of(tool, value)

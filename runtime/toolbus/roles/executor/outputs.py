@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from toolbus.blobs import Blobs
-from toolbus.blobs.reading import preview
-from toolbus.blobs.store import MAX_BLOB_BYTES
+from toolbus.blobs import MAX_BLOB_BYTES, Blobs, preview
 from toolbus.errors import Blocked
 from toolbus.fold.steps import MAX_CALLS_WITH_CHILDREN
 from toolbus.providers.replies import read_call

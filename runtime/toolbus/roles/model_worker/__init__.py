@@ -24,19 +24,10 @@ from toolbus.roles.model_worker.screening import choice_at, is_possible
 from toolbus.roles.role import Role
 from toolbus.roles.threads import name_task
 from toolbus.roles.work_loop import OpenRecord, TopicQueue, WorkLoop
+from toolbus.wire import inbox
 from toolbus.wire.base import Decoder, encode
 from toolbus.wire.ids import call_id
-from toolbus.wire.inbox import (
-    SMALL_TURN_BYTES,
-    SMALL_TURN_CALLS,
-    Plan,
-    Published,
-    Release,
-    Screened,
-    Turn,
-    TurnFailed,
-    Undeliverable,
-)
+from toolbus.wire.inbox import Plan, Release, Turn
 from toolbus.wire.text import encodable, shorten
 from toolbus.wire.topics import MODEL_REQUESTS, MODEL_WORKER_GROUP
 from toolbus.wire.transcript import Entry, Prefix
@@ -100,7 +91,7 @@ class _ModelWorker:
             model = request.agent.models[request.model]
             if wait := self.models.wait_for(model):
                 await claim.report(
-                    TurnFailed,
+                    inbox.TurnFailed,
                     reason="backing_off",
                     message=f"{model.name} is failing or limiting its rate, and is left alone.",
                     retry=True,
@@ -127,10 +118,10 @@ class _ModelWorker:
             code, calls = AgentCode(request, self.code), request.calls
             plans = (await self.planner.screen(request.agent, request.prefix)).step(calls)
             await claim.report(
-                Screened, plans=await self.planner.complete(request, code, calls, plans)
+                inbox.Screened, plans=await self.planner.complete(request, code, calls, plans)
             )
         except Exception as error:
-            await claim.report(Undeliverable, cause=encodable(str(_as_turn_error(error))))
+            await claim.report(inbox.Undeliverable, cause=encodable(str(_as_turn_error(error))))
 
     async def _take_turn(self, request: ModelRequest, claim: WorkerClaim) -> None:
         try:
@@ -141,7 +132,7 @@ class _ModelWorker:
             failure = _as_turn_error(error)
             log.info("Turn %s failed: %s", request.id, failure)
             await claim.report(
-                TurnFailed,
+                inbox.TurnFailed,
                 reason=failure.reason,
                 message=encodable(shorten(str(failure), 2000)),
                 retry=failure.retry,
@@ -159,7 +150,7 @@ class _ModelWorker:
         claim.free_slot()
         # Nothing but a lease waits for this report, so those of many turns are sent together.
         await asyncio.sleep(-asyncio.get_running_loop().time() % PUBLISHED_SECONDS)
-        await claim.report(Published)
+        await claim.report(inbox.Published)
 
     async def _ask(self, request: ModelRequest, claim: WorkerClaim) -> Turn:
         agent, code = request.agent, AgentCode(request, self.code)
@@ -219,11 +210,11 @@ class _ModelWorker:
             try:
                 await ack
             except Unsendable as error:
-                await self.namespace.post(Undeliverable(id=id, attempt=1, cause=str(error)))
+                await self.namespace.post(inbox.Undeliverable(id=id, attempt=1, cause=str(error)))
 
 
 def _is_small(turn: Turn) -> bool:
-    return len(turn.plans) <= SMALL_TURN_CALLS and len(encode(turn)) <= SMALL_TURN_BYTES
+    return len(turn.plans) <= inbox.SMALL_TURN_CALLS and len(encode(turn)) <= inbox.SMALL_TURN_BYTES
 
 
 def _prompt(request: ModelRequest, prefix: Prefix, transcript: Sequence[Entry]) -> Prompt:

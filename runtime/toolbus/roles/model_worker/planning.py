@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from toolbus.agent import toolset
 from toolbus.agent.toolset import allows, matches
-from toolbus.blobs import Blobs
-from toolbus.blobs.reading import read_result
+from toolbus.blobs import Blobs, read_result
 from toolbus.errors import Blocked
 from toolbus.namespace import AgentCatalog, ToolCatalog
 from toolbus.providers import TurnError

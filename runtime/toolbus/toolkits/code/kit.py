@@ -13,8 +13,8 @@ from importlib.util import find_spec
 
 from toolbus.errors import ConfigError
 from toolbus.tools import Context, Step, Tool, ToolError, Toolkit
+from toolbus.tools.base import Announce
 from toolbus.tools.secrets import read_secret
-from toolbus.tools.toolkit import Announce
 from toolbus.wire.base import MIB, JsonObject
 from toolbus.wire.tools import RUN_CODE
 

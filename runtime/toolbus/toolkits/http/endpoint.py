@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from toolbus.errors import ConfigError
-from toolbus.providers.account import is_http_url
+from toolbus.providers.registry import is_http_url
 from toolbus.toolkits.variables import expand
 from toolbus.tools import Context, ToolError
 from toolbus.wire.attachments import Attachment

@@ -10,13 +10,13 @@ from typing import Any
 import httpx2
 
 from toolbus.errors import ConfigError
-from toolbus.providers.account import is_http_url
+from toolbus.providers.registry import is_http_url
 from toolbus.toolkits.http.documents import read_document, resolve
 from toolbus.toolkits.http.endpoint import Endpoint
 from toolbus.toolkits.http.operations import Operation, find_operations, read_operation
 from toolbus.toolkits.naming import prefixed
 from toolbus.tools import Context, Tool, Toolkit
-from toolbus.tools.toolkit import Announce
+from toolbus.tools.base import Announce
 from toolbus.wire.base import JsonObject
 from toolbus.wire.text import suggest
 

@@ -13,7 +13,7 @@ import httpx2
 from toolbus.errors import ConfigError
 from toolbus.toolkits.http.endpoint import Endpoint, Request
 from toolbus.tools import Context, Tool, ToolError, Toolkit
-from toolbus.tools.toolkit import Announce
+from toolbus.tools.base import Announce
 from toolbus.wire.base import JsonObject
 
 log = logging.getLogger(__name__)
