@@ -6,10 +6,13 @@ BIN := $(VENV)/bin
 RUNTIME := $(VENV)/.installed
 DEV := $(VENV)/.installed-dev
 
-.PHONY: demo test lint generate chaos simulate mutate smoke llama bench scale
+.PHONY: demo check test lint generate chaos simulate mutate smoke llama bench scale
 
 demo: $(RUNTIME)
 	$(BIN)/toolbus demo $(ARGS)
+
+check: lint
+	$(BIN)/python -m pytest -q -n auto -m "not kafka and not slow" $(ARGS)
 
 test: lint
 	$(BIN)/python -m pytest $(ARGS)

@@ -4,6 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.cli.checks import assert_refused, items
 from tests.support.processes import toolbus
 from tests.support.runtime import report
@@ -11,6 +13,8 @@ from tests.support.vendors import Say
 from tests.support.waiting import eventually
 from toolbus import Limits, tool
 from toolbus.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.slow
 
 
 @tool(effect="read")

@@ -10,6 +10,8 @@ from tests.chaos.load import Load
 from tests.chaos.witness import Witness, order
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def assert_kept(report):
     assert not any(report["broken"].values()), report

@@ -7,6 +7,8 @@ import pytest
 from tests.cli.checks import DESK, assert_refused
 from tests.support.processes import toolbus
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("flags", "code", "phrases"),

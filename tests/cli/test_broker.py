@@ -9,6 +9,8 @@ from tests.support.processes import TOOLBUS, toolbus
 from toolbus.dev.broker.jars import find_java
 from toolbus.dev.broker.nodes import free_ports
 
+pytestmark = pytest.mark.slow
+
 
 def test_without_java_it_says_what_to_install(tmp_path):
     done = toolbus("broker", env={"PATH": str(tmp_path), "JAVA_HOME": ""})

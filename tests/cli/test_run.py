@@ -1,5 +1,9 @@
+import pytest
+
 from tests.cli.checks import DESK, assert_refused, parsed
 from tests.support.processes import toolbus
+
+pytestmark = pytest.mark.slow
 
 
 def test_only_the_answer_goes_to_standard_output():

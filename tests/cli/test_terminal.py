@@ -1,8 +1,12 @@
 import re
 import signal
 
+import pytest
+
 from tests.cli.checks import DESK
 from tests.cli.terminal import Terminal
+
+pytestmark = pytest.mark.slow
 
 
 async def test_each_approval_is_asked_and_stays_on_the_screen():

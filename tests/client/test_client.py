@@ -151,7 +151,10 @@ async def test_a_bad_submit_is_refused_with_its_cause(runtime, arguments, messag
             await client.submit("agent", **{"input": "Hello."} | arguments)
 
 
-async def test_text_that_is_not_valid_unicode_does_not_break_a_run(runtime):
+async def test_text_that_is_not_valid_unicode_does_not_break_a_run(runtime, caplog):
+    # The logged traceback has the text too, and pytest-xdist cannot pass that between processes.
+    caplog.set_level("CRITICAL", "toolbus")
+
     @tool(effect="read", retries=0)
     def broken() -> None:
         raise OSError("caf\udce9")

@@ -6,6 +6,8 @@ from tests.deployment.chart import CHART, EXAMPLE, helm, render
 from tests.project.pages import blocks, read
 from toolbus.wire.topics import tool_topic, toolkit_topic
 
+pytestmark = pytest.mark.slow
+
 ODD_NAMES = ["crm.find", "9lives", "a/" * 40]
 EVERYTHING = {
     "kafka": {"mutualTls": True},

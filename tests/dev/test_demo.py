@@ -11,6 +11,8 @@ from toolbus import Agent, Runtime
 from toolbus.dev.demo import clerk, products, shop
 from toolbus.testing import ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 
 def test_without_a_key_the_rules_recover_from_a_wrong_code(bus_url):
     done = toolbus("demo", "--json", "--bus", bus_url, "--namespace", new_namespace())

@@ -7,6 +7,8 @@ from tests.support.processes import toolbus
 from toolbus.dev.evaluation import Expected, score
 from toolbus.wire.reports import CallReport
 
+pytestmark = pytest.mark.slow
+
 APP = """
 from pathlib import Path
 from toolbus import Agent, tool

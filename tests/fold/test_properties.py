@@ -22,6 +22,8 @@ from toolbus.wire.reports import Approval
 from toolbus.wire.tools import Route
 from toolbus.wire.transcript import ModelCall, Prefix, Reply, Usage, UserMessage
 
+pytestmark = pytest.mark.slow
+
 LIMIT, MARGIN = 30_000, 30_000
 HUGE = 1.7e308
 RUNS = [run_id("conversation", str(number)) for number in range(40)]

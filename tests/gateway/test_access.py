@@ -11,6 +11,8 @@ from tests.support.processes import toolbus
 from toolbus import ConfigError
 from toolbus.gateway.access import digest, read_tokens
 
+pytestmark = pytest.mark.slow
+
 NEEDED = {
     ("POST", "/v1/runs"): "submit",
     ("GET", "/v1/runs"): "read",

@@ -8,6 +8,8 @@ from tests.gateway.talking import TOKENS, approval_of, events, submit
 from tests.support.programs import CHROMIUM_FLAGS, free_port, program
 from tests.support.waiting import next_event
 
+pytestmark = pytest.mark.slow
+
 expect.set_options(timeout=20_000)
 
 

@@ -13,6 +13,8 @@ from tests.support.processes import Stack, toolbus
 from tests.support.programs import program
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 DESK = Path(__file__).with_name("desk.py")
 
 

@@ -16,6 +16,8 @@ from toolbus.bus.base import TopicFacts
 from toolbus.ops import doctor
 from toolbus.wire.topics import CORE_TOPICS
 
+pytestmark = pytest.mark.slow
+
 STOCK = ROOT / "executors/stock.py"
 
 

@@ -5,8 +5,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks.report import medians, summary
 from tests.project.pages import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_harness_measures_and_checks_a_peer(tmp_path):

@@ -23,6 +23,8 @@ from toolbus.wire.tools import ToolEntry
 from toolbus.wire.topics import Topic
 from toolbus.wire.work import ToolCall
 
+pytestmark = pytest.mark.slow
+
 LAPTOP, KAFKA = read("docs/tutorial.md").split("## Services on Kafka")
 
 

@@ -12,7 +12,10 @@ from toolbus.wire.ids import portable_name
 
 CASES = Path(__file__).parents[3] / "shared" / "data" / "bfcl" / "parallel.jsonl"
 
-pytestmark = pytest.mark.skipif(not CASES.exists(), reason="../shared/data is absent")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not CASES.exists(), reason="../shared/data is absent"),
+]
 
 
 def batches(cases):

@@ -111,7 +111,7 @@ RULES = [
          "changed_nothing=True", "changed_nothing=False",
          "test_only_a_writes_own_refusal_counts_as_a_failure"),
     Rule("A write's other exceptions are unknown", EXECUTOR,
-         'output("crashed", f', 'output("error", f',
+         '"crashed", cause', '"error", cause',
          "test_a_write_that_happened_is_never_reported_as_failed"),
     Rule("A failure after a write does not hide it", "roles/executor/outputs.py",
          'if tool.policy.effect == "read":', "if True:",

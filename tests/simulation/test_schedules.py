@@ -5,6 +5,8 @@ import pytest
 from tests.simulation.schedules import kill_at_every_step, random_schedule, run_seed
 from tests.simulation.world import ROLES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
 def test_the_promises_hold_under_random_faults(first):

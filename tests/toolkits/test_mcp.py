@@ -15,7 +15,7 @@ from toolbus import Blocked, ConfigError, guards
 from toolbus.toolkits.mcp import mcp_servers
 
 # The first test to need it installs a server from npm.
-pytestmark = [pytest.mark.usefixtures("quick_retries"), pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_retries"), pytest.mark.timeout(400)]
 
 
 @pytest.fixture

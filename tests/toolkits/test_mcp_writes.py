@@ -10,7 +10,7 @@ from tests.support.web import http_server
 from tests.toolkits.servers import MODERN, ODD, mcp_file
 from toolbus.toolkits.mcp import mcp_servers
 
-pytestmark = pytest.mark.usefixtures("quick_retries")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_retries")]
 
 OPENING = {
     "protocolVersion": "2025-11-25",

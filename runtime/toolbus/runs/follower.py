@@ -43,7 +43,7 @@ class RunFollower:
         self._lookup: asyncio.Task[None] | None = None
         self._give_up_at: float | None = None
         self._other_stamps: deque[AnyEvent] = deque(maxlen=MAX_SET_ASIDE)
-        """Events that are set aside, in case a lookup finds that their stamp is the right one."""
+        """Events that are set aside, in case their stamp turns out to be the right one."""
         self._timeline = Timeline()
         self._unread: list[Delivery] | None = []
         """Records are decoded only once somebody asks for events. Most want only the result."""
@@ -106,9 +106,8 @@ class RunFollower:
                 self.run,
             )
         self._read_all()
-        self._needs_lookup, self._stamp = False, first.stamp if first else None
-        meanwhile, self._other_stamps = self._other_stamps, deque(maxlen=MAX_SET_ASIDE)
-        self._receive([*earlier, *meanwhile])
+        self._needs_lookup = False
+        self._take_stamp(first.stamp if first else None, earlier)
         if self.is_repeat:
             self._give_up_at = asyncio.get_running_loop().time() + FIRST_EVENT_SECONDS
         else:
@@ -161,6 +160,12 @@ class RunFollower:
         for record in unread or ():
             self._receive(events_in(record), record.offset)
 
+    def _take_stamp(self, stamp: int | None, events: Iterable[AnyEvent]) -> None:
+        """Streamed text can overtake a run's first event, so what was set aside is read again."""
+        self._stamp, meanwhile = stamp, list(self._other_stamps)
+        self._other_stamps.clear()
+        self._receive([*events, *meanwhile])
+
     def _receive(self, events: Iterable[AnyEvent], offset: int = 0) -> None:
         for event in events:
             is_undecided = not self._timeline.has_begun and not self._needs_lookup
@@ -173,8 +178,10 @@ class RunFollower:
                 continue
             # An aggregator of format version 1 gives a run no stamp.
             begins_unstamped = isinstance(event, RunSubmitted) and not event.stamp
-            if is_undecided and (begins_unstamped or (self._stamp is None and event.seq)):
-                self._stamp = event.stamp
+            gives_stamp = begins_unstamped or (self._stamp is None and event.seq)
+            if is_undecided and gives_stamp and event.stamp != self._stamp:
+                self._take_stamp(event.stamp, [event])
+                continue
             # Nor does a worker of that version put one on its text or progress.
             is_ours = event.stamp == self._stamp or not (event.stamp or event.seq)
             if is_ours and not self._needs_lookup:

@@ -24,15 +24,7 @@ from toolbus.roles.aggregator.snapshots import Kept, load
 from toolbus.runs.view import RunView
 from toolbus.wire import events
 from toolbus.wire.base import NewerFormat, Unreadable
-from toolbus.wire.events import (
-    AnyEvent,
-    Event,
-    EventBase,
-    RunFinished,
-    RunSubmitted,
-    read_events,
-    submitted_event,
-)
+from toolbus.wire.events import AnyEvent, Event, EventBase, RunFinished, RunSubmitted
 from toolbus.wire.inbox import Message
 from toolbus.wire.reports import CallReport, RunResult
 from toolbus.wire.topics import EVENTS, INBOX
@@ -83,9 +75,9 @@ async def accept_loss(
             conversations.by_key[key], ending = after_loss(state, Place(number, 0, now))
             commands += ending
     if surviving:
-        events = [each for each in commands if isinstance(each, EventBase)]
+        ended = [each for each in commands if isinstance(each, EventBase)]
         commands = [each for each in commands if not isinstance(each, EventBase)]
-        commands += surviving.endings([*submitted, *events], now)
+        commands += surviving.endings([*submitted, *ended], now)
     outbox.send(commands)
     await outbox.flush()
     conversations.generation += 1
@@ -109,7 +101,7 @@ async def _read_events(bus: Bus, number: int) -> "SurvivingRuns | None":
 
     def take(delivery: Delivery) -> None:
         with suppress(Unreadable, NewerFormat):
-            for event in read_events(delivery.value):
+            for event in events.read_events(delivery.value):
                 surviving.add(event)
 
     try:
@@ -169,7 +161,9 @@ def _submissions(state: Kept) -> Iterator[RunSubmitted]:
         # A run that has started has moved its input into the transcript.
         has_moved = run is state.run and not run.message.resumes
         text = latest if has_moved else run.message.input
-        yield submitted_event(run.message, input=text, stamp=run.stamp, seq=1, at=run.submitted_at)
+        yield events.submitted_event(
+            run.message, input=text, stamp=run.stamp, seq=1, at=run.submitted_at
+        )
 
 
 def _failed(view: RunView, now: float) -> RunResult | None:

@@ -160,7 +160,6 @@ async def _attempt(tool: Tool, invoke: Invoke, context: Context) -> ToolOutput:
         except Exception as error:
             span |= tracing.failure(type(error).__name__)
             log.exception("Call %s to %s raised", context.call_id, tool.name)
-            return outputs.message_output(
-                "crashed", f"{type(error).__name__}: {error}".removesuffix(": ")
-            )
+            cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+            return outputs.message_output("crashed", cause)
     return await outputs.output_of(tool, value)
