@@ -110,7 +110,7 @@ CALL_TRANSITIONS = {
         CallPhase.QUEUED: "it goes to a tool",
         CallPhase.AWAITING_AGENT: "it goes to an agent",
         CallPhase.AWAITING_APPROVAL: "it goes to an agent, and needs approval",
-        CallPhase.FINISHED: "screening has answered it",
+        CallPhase.FINISHED: "the model worker answers it without running a tool",
     },
     CallPhase.QUEUED: {
         CallPhase.RUNNING: "a claim is granted, or a read is reported as running",
@@ -118,7 +118,7 @@ CALL_TRANSITIONS = {
         CallPhase.QUEUED: "an executor gives it back, or is lost before any lease",
         CallPhase.BACKOFF: "a quick read fails",
         CallPhase.SCREENING: "a quick read returns a step",
-        CallPhase.FINISHED: "a quick read answers, it is invalid, or no executor takes it",
+        CallPhase.FINISHED: "a quick read or an earlier attempt answers, it is invalid, or it expires",
     },
     CallPhase.RUNNING: {
         CallPhase.FINISHED: "it returns, fails for good, or is lost and not sent again",
