@@ -118,7 +118,7 @@ CALL_TRANSITIONS = {
         CallPhase.QUEUED: "an executor gives it back, or is lost before any lease",
         CallPhase.BACKOFF: "a quick read fails",
         CallPhase.SCREENING: "a quick read returns a step",
-        CallPhase.FINISHED: "a quick read or an earlier attempt answers, it is invalid, or it expires",
+        CallPhase.FINISHED: "a quick read or earlier attempt answers, it is invalid, or it expires",
     },
     CallPhase.RUNNING: {
         CallPhase.FINISHED: "it returns, fails for good, or is lost and not sent again",
