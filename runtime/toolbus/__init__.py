@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from toolbus.agent import Agent, Model
-    from toolbus.client import Client, RunHandle
+    from toolbus.agent import Agent, Compaction, Model
+    from toolbus.client import Client, HistoryEntry, RunHandle, TurnPrompt
     from toolbus.errors import Blocked, BusUnavailable, ConfigError, NotFound, ToolbusError
     from toolbus.runtime import Runtime
     from toolbus.tools import Context, Step, Tool, ToolError, Toolkit, tool
@@ -22,9 +22,11 @@ __all__ = [
     "BusUnavailable",
     "CallReport",
     "Client",
+    "Compaction",
     "ConfigError",
     "Context",
     "Event",
+    "HistoryEntry",
     "Limits",
     "Model",
     "NotFound",
@@ -36,14 +38,15 @@ __all__ = [
     "ToolError",
     "ToolbusError",
     "Toolkit",
+    "TurnPrompt",
     "Usage",
     "tool",
 ]
 
 # Imported on first use, so that a role, or `toolbus --help`, loads only what it needs.
 _HOMES = {
-    "agent": ("Agent", "Model"),
-    "client": ("Client", "RunHandle"),
+    "agent": ("Agent", "Compaction", "Model"),
+    "client": ("Client", "HistoryEntry", "RunHandle", "TurnPrompt"),
     "errors": ("Blocked", "BusUnavailable", "ConfigError", "NotFound", "ToolbusError"),
     "runtime": ("Runtime",),
     "tools": ("Context", "Step", "Tool", "ToolError", "Toolkit", "tool"),

@@ -10,8 +10,10 @@ from toolbus.wire.events import CallRequested as CallRequested
 from toolbus.wire.events import CallRetrying as CallRetrying
 from toolbus.wire.events import CallStarted as CallStarted
 from toolbus.wire.events import CallUsage as CallUsage
+from toolbus.wire.events import CompactionFailed as CompactionFailed
 from toolbus.wire.events import ConversationDeleted as ConversationDeleted
 from toolbus.wire.events import Event as Event
+from toolbus.wire.events import HistoryCompacted as HistoryCompacted
 from toolbus.wire.events import LateResult as LateResult
 from toolbus.wire.events import RunFinished as RunFinished
 from toolbus.wire.events import RunRepeated as RunRepeated

@@ -137,7 +137,9 @@ async def test_the_feeder_starts_one_run_for_a_record_that_comes_twice(kafka, tm
                     await asyncio.to_thread(feeder.wait, 30)
                 # As after a crash before the commit.
                 async with AIOKafkaConsumer(
-                    bootstrap_servers=kafka.url[8:], group_id="feeder-desk", enable_auto_commit=False
+                    bootstrap_servers=kafka.url[8:],
+                    group_id="feeder-desk",
+                    enable_auto_commit=False,
                 ) as c:
                     c.assign([TopicPartition(topic, 0)])
                     await c.commit({TopicPartition(topic, 0): 0})

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from toolbus import guards as shipped
+from toolbus.agent.compaction import Compaction
 from toolbus.agent.model import Model
 from toolbus.agent.toolset import allows, is_pattern
 from toolbus.errors import ConfigError
@@ -18,6 +19,7 @@ from toolbus.tools.schema import InputSchema
 from toolbus.wire.agents import (
     AgentSpec,
     ApprovalRule,
+    CompactionSpec,
     Guards,
     Limits,
     ModelSpec,
@@ -27,6 +29,8 @@ from toolbus.wire.agents import (
 from toolbus.wire.base import MIB, JsonObject, describe_problems, encode
 
 MAX_AGENT_BYTES = MIB
+
+_UNLESS_SCRIPTED = Compaction()
 
 
 class Agent:
@@ -56,6 +60,8 @@ class Agent:
         description: What another agent is told when it has this one as a tool.
         tool_search: Whether the model searches for its tools, instead of being shown them all.
         pinned: With `tool_search`, the tools or patterns that the model is always shown.
+        compaction: How a long conversation's start is summarised, or None for never. It is on
+            unless the model is a `ScriptedModel`.
     """
 
     def __init__(
@@ -81,6 +87,7 @@ class Agent:
         description: str = "",
         tool_search: bool = False,
         pinned: Iterable[str | Tool | Toolkit] = (),
+        compaction: Compaction | None = _UNLESS_SCRIPTED,
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise ConfigError(
@@ -119,6 +126,7 @@ class Agent:
                 description=description,
                 tool_search=tool_search,
                 pinned=self._names(self._list("pinned", pinned)),
+                compaction=self._compaction(compaction, model),
             )
         except ValidationError as error:
             raise ConfigError(f"Agent {name!r} is invalid: {describe_problems(error)}.") from None
@@ -168,6 +176,19 @@ class Agent:
         if isinstance(model, str) or not hasattr(model, "complete"):
             return Model(str(model))._spec
         return ModelSpec(name=self._register_code(f"scripted:{self.name}", model))
+
+    def _compaction(
+        self, given: Compaction | None, model: str | Model | Provider
+    ) -> CompactionSpec:
+        if not isinstance(given, Compaction | None):
+            raise ConfigError(f"Agent {self.name!r}: compaction must be Compaction(...) or None.")
+        if given is None or (given is _UNLESS_SCRIPTED and hasattr(model, "complete")):
+            return CompactionSpec(is_on=False)
+        return CompactionSpec(
+            above_tokens=given.above_tokens,
+            keep_turns=given.keep_turns,
+            model=None if given.model is None else self._model(given.model),
+        )
 
     def _register_code(self, name: str, code: object) -> str:
         """Store a function or a model under a unique name, by which a model worker finds it."""

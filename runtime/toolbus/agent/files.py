@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbus.agent.agent import Agent
+from toolbus.agent.compaction import Compaction
 from toolbus.agent.model import Model
 from toolbus.errors import ConfigError
 from toolbus.files import read_data
@@ -22,7 +23,7 @@ def read_agents(path: Path) -> list[Agent]:
 
 
 def _agent(path: Path, name: str, settings: Any) -> Agent:
-    """Build an agent from `Agent`'s arguments, where a mapping stands for a `Model` or `Limits`."""
+    """Build an agent from `Agent`'s arguments, where a mapping stands for an object of ours."""
 
     def model(given: Any) -> Any:
         return Model(**given) if isinstance(given, dict) else given
@@ -34,6 +35,12 @@ def _agent(path: Path, name: str, settings: Any) -> Agent:
         }
         if isinstance(fallbacks := settings.get("fallbacks"), list):
             built["fallbacks"] = list(map(model, fallbacks))
+        if isinstance(compaction := settings.get("compaction"), dict):
+            built["compaction"] = Compaction(
+                **compaction | {"model": model(compaction.get("model"))}
+            )
+        elif isinstance(compaction, bool):
+            built["compaction"] = Compaction() if compaction else None
         return Agent(name, **settings | built)
     except (AttributeError, KeyError, TypeError) as error:
         cause = "it has no model" if isinstance(error, KeyError) else str(error)

@@ -1,7 +1,15 @@
 """The narrow contract between the roles and a log of records, and two bounded waits built on it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from typing import NamedTuple, Protocol
 
 from toolbus.errors import BusUnavailable
@@ -145,6 +153,11 @@ class Bus(Protocol):
 
     def follow(self, starts: Mapping[Partition, int], reader: Reader) -> Follower:
         """Read from these offsets on, with no group. Nothing more is read while `reader` runs."""
+
+    def scan(
+        self, partition: Partition, prefix: str, since: float, until: float
+    ) -> AsyncGenerator[Delivery]:
+        """Yield the records of a compacted topic whose keys begin so, from between those times."""
 
     def subscribe(self, group: str, topics: Sequence[str], member: Member) -> Subscription: ...
 

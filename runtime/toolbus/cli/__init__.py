@@ -33,7 +33,7 @@ COMMANDS = {
     "tools": ("tools.tools", "List, check and remove tools."),
     "runs": ("runs.runs", "Look at runs, retry one or cancel one."),
     "approvals": ("approvals.approvals", "List, approve and deny waiting calls."),
-    "conversations": ("conversations.conversations", "Erase a conversation."),
+    "conversations": ("conversations.conversations", "Read, fork or erase a conversation."),
     "dead-letters": ("dead_letters.dead_letters", "List and replay unreadable records."),
 }
 

@@ -68,6 +68,10 @@ class Display:
             case events.TurnRetrying():
                 text = f"  {one_line(event.message, 300)} Trying again in {event.delay:.1f} s."
                 self._print(Text(text, "yellow"))
+            case events.HistoryCompacted():
+                self._print(Text(f"  Summarised the first {event.entries} entries.", "dim"))
+            case events.CompactionFailed():
+                self._print(Text(f"  A summary failed: {one_line(event.message, 300)}", "yellow"))
             case events.CallFinished():
                 self._print(_mark(event.report) + _describe(event.report))
             case events.CallProgress() if call := self.view.calls.get(event.call):

@@ -1,4 +1,4 @@
-"""The `runs` commands: list, show, export, stats, retry and cancel."""
+"""The `runs` commands: list, show, prompt, export, stats, retry and cancel."""
 
 import json
 import re
@@ -13,17 +13,20 @@ import typer
 
 from toolbus.bus import is_embedded
 from toolbus.cli import options, start
+from toolbus.cli.conversations import Tenant, print_entries, served_client
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
 from toolbus.cli.output import call_text, local_time, one_line, print_json, print_rows
 from toolbus.cli.process import async_command, existing_client, load, open_index, run_async
+from toolbus.client import Client
 from toolbus.client.client import reader_of
 from toolbus.client.messages import check_run_id
 from toolbus.errors import ConfigError
 from toolbus.runs import RunFilter
 from toolbus.runs.index import trajectories
+from toolbus.runs.reader import RunReader
 from toolbus.runs.stats import ToolStats, tool_stats
 from toolbus.runs.view import RunView
-from toolbus.wire.base import DAY, HOUR, MINUTE
+from toolbus.wire.base import DAY, HOUR, MINUTE, JsonObject
 from toolbus.wire.reports import CallReport, RunResult
 from toolbus.wire.text import encodable, printable
 
@@ -73,10 +76,14 @@ async def list_runs(
         run.model_dump(mode="json")
         if json
         else dict(run)
-        | {"submitted": local_time(run.submitted_at), "input": one_line(run.input, 40)}
+        | {
+            "submitted": local_time(run.submitted_at),
+            "input": one_line(run.input, 40),
+            "output": one_line(_output_text(run.output), 40),
+        }
         for run in found
     ]
-    columns = ["id", "submitted", "agent", "status", "reason", "turns", "calls", "input"]
+    columns = ["id", "submitted", "agent", "status", "reason", "turns", "calls", "input", "output"]
     print_rows(rows, columns, as_json=json, if_none="No runs match.")
 
 
@@ -102,6 +109,27 @@ async def show(
 
 @runs.command()
 @async_command
+async def prompt(
+    run: RunId,
+    turn: Annotated[int | None, typer.Option(help="The last, if none is given.", min=1)] = None,
+    tenant: Tenant = None,
+    bus: options.Bus = DEFAULT_KAFKA,
+    namespace: options.Namespace = DEFAULT_NAMESPACE,
+    json: options.Json = False,
+) -> None:
+    """Show what the model was given at one turn: instructions, tools and entries."""
+    async with served_client(bus, namespace) as client:
+        sent = await client.prompt(run, turn, tenant=tenant)
+    if json:
+        print_json(sent.model_dump(mode="json"))
+        return
+    tools = ", ".join(tool.name for tool in sent.tools)
+    print(*_labelled([("Instructions", sent.instructions), ("Tools", tools)]), sep="\n")
+    print_entries(sent.entries)
+
+
+@runs.command()
+@async_command
 async def export(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="[RUN]...", help="All that match, if none.")
@@ -112,19 +140,23 @@ async def export(
     since: Since = None,
     bus: options.Bus = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
+    per_run: Annotated[
+        bool, typer.Option("--per-run", help="A line for each run, with its input and output.")
+    ] = False,
 ) -> None:
-    """Print one line of JSON for each call, the oldest run first."""
+    """Print one line of JSON for each call, with its run's output. The oldest run comes first."""
     if ids and (agent or status or conversation or since):
         raise ConfigError("Give either runs' ids or filters, not both.")
     if ids:
         async with existing_client(bus, namespace) as client:
-            for view in [RunView(final=await client.get(id)) for id in ids]:
-                _export(view)
+            reader = await reader_of(client)
+            for view in [await _existing_view(client, reader, id) for id in ids]:
+                _export(view, per_run)
     else:
         wanted = _filter(agent, status, conversation, since)
         async with open_index(bus, namespace, wanted.since) as index:
             for id in reversed([run.id for run in index.runs(wanted)]):
-                _export(index.view(id))
+                _export(index.view(id), per_run)
 
 
 @runs.command()
@@ -196,27 +228,35 @@ def time_ago(age: str) -> float:
 
 
 def _lines(run: RunResult, view: RunView, waits: Sequence[str]) -> Iterator[str]:
-    usage, output = run.usage, run.output
+    usage = run.usage
     cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
     facts = [
         ("Run", run.id),
         ("Agent", run.agent),
         ("Conversation", run.conversation),
-        ("Submitted", view.submitted and local_time(view.submitted.at)),
-        ("Input", view.submitted and one_line(view.submitted.input, 500)),
+        ("Submitted", local_time(view.submitted.at) if view.submitted else None),
+        ("Input", one_line(view.submitted.input, 500) if view.submitted else None),
         ("Status", run.status + (f" ({run.reason}): {run.message}" if run.reason else "")),
         *(("Waiting on", wait) for wait in waits),
         ("Usage", f"{run.turns} turns, {usage.input_tokens + usage.output_tokens} tokens{cost}"),
-        ("Output", json.dumps(output, ensure_ascii=False) if isinstance(output, dict) else output),
+        ("Output", _output_text(run.output)),
     ]
-    for label, text in facts:
-        if text:
-            yield f"{label:14}" + printable(text).replace("\n", "\n" + " " * 14)
+    yield from _labelled(facts)
     for turn in sorted({call.turn for call in run.calls}):
         yield f"\nTurn {turn}"
         for call in run.calls:
             if call.turn == turn:
                 yield from _call_lines(call)
+
+
+def _output_text(output: str | JsonObject | None) -> str:
+    return json.dumps(output, ensure_ascii=False) if isinstance(output, dict) else output or ""
+
+
+def _labelled(facts: Sequence[tuple[str, str | None]]) -> Iterator[str]:
+    for label, text in facts:
+        if text:
+            yield f"{label:14}" + printable(text).replace("\n", "\n" + " " * 14)
 
 
 def _call_lines(call: CallReport) -> Iterator[str]:
@@ -235,7 +275,16 @@ def _call_lines(call: CallReport) -> Iterator[str]:
         yield f"{indent}  {one_line(text, 500)}"
 
 
-def _export(view: RunView) -> None:
+async def _existing_view(client: Client, reader: RunReader, run: str) -> RunView:
+    view = await reader.view(check_run_id(run))
+    return view if view.result() else RunView(final=await client.get(run))
+
+
+def _export(view: RunView, per_run: bool) -> None:
+    if per_run and (result := view.result()):
+        input = view.submitted and view.submitted.input
+        print(json.dumps(result.model_dump(mode="json") | {"input": input}))
+        return
     for call in trajectories(view):
         print(json.dumps(call.model_dump(mode="json")))
 

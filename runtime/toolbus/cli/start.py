@@ -19,8 +19,10 @@ from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE, Level
 from toolbus.cli.output import EXIT_INCOMPLETE, print_json, say
 from toolbus.cli.process import choose_agent, load, require_kafka, run_async
 from toolbus.client import Client, RunHandle
+from toolbus.client.entries import MAX_IMPORT_BYTES, imported
 from toolbus.client.messages import MAX_INPUT_BYTES
 from toolbus.errors import ConfigError
+from toolbus.files import read_data
 from toolbus.runs.view import RunView
 from toolbus.runtime import runtime_of
 from toolbus.wire.attachments import Attachment
@@ -41,6 +43,12 @@ Context = Annotated[
 Attach = Annotated[
     list[Path] | None,
     typer.Option(help="An image, a PDF or a text file to send along. Repeatable.", metavar="FILE"),
+]
+History = Annotated[
+    Path | None,
+    typer.Option(
+        help="JSON or YAML: entries with which a new conversation begins.", metavar="FILE"
+    ),
 ]
 
 Begin = Callable[[Client], Awaitable[RunHandle]]
@@ -85,6 +93,7 @@ def run(
     conversation: Conversation = None,
     id: Key = None,
     context: Context = None,
+    history: History = None,
     bus: options.Bus = "memory://",
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
@@ -94,7 +103,7 @@ def run(
 
     A call that needs approval is asked about at the terminal, and denied if there is none.
     """
-    begin = _submission(text, attach, conversation, id, context)
+    begin = _submission(text, attach, conversation, id, context, history)
     # What tools print must not get into the result.
     with redirect_stdout(sys.stderr):
         loaded = load(app, mcp)
@@ -110,6 +119,7 @@ def submit(
     conversation: Conversation = None,
     id: Key = None,
     context: Context = None,
+    history: History = None,
     bus: options.Kafka = DEFAULT_KAFKA,
     namespace: options.Namespace = DEFAULT_NAMESPACE,
     json: options.Json = False,
@@ -119,7 +129,7 @@ def submit(
     Ctrl-C leaves the run going. A call that needs approval waits for `toolbus approvals`.
     """
     require_kafka(bus)
-    begin = _submission(text, attach, conversation, id, context)
+    begin = _submission(text, attach, conversation, id, context, history)
     result = run_async(run_there(bus, namespace, partial(begin, agent)))
     conclude(result, as_json=json)
 
@@ -130,13 +140,20 @@ def _submission(
     conversation: str | None,
     id: str | None,
     context: str | None,
+    history: Path | None,
 ) -> Callable[[str, Client], Awaitable[RunHandle]]:
     """Read the message now, and return a function that submits it to an agent."""
     input = _read_text(text)
     attachments = [Attachment.from_file(path) for path in attach or ()]
-    values = _parse_context(context)
+    values, past = _parse_context(context), _read_history(history) if history else None
     return lambda agent, client: client.submit(
-        agent, input, attachments=attachments, conversation=conversation, id=id, context=values
+        agent,
+        input,
+        attachments=attachments,
+        conversation=conversation,
+        id=id,
+        context=values,
+        history=past,
     )
 
 
@@ -147,6 +164,15 @@ def _read_text(text: str) -> str:
         return sys.stdin.buffer.read(MAX_INPUT_BYTES + 4).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError("Standard input must be UTF-8 text of at most 4 MiB.") from None
+
+
+def _read_history(path: Path) -> list[Any]:
+    # Indented JSON is several times as large as the history that it holds.
+    match read_data(path, 8 * MAX_IMPORT_BYTES):
+        case list(entries) | {"items": list(entries)}:
+            imported(entries)
+            return entries
+    raise ConfigError(f"""{path} must hold a list, such as [{{"role": "user", "text": "Hi"}}].""")
 
 
 def _parse_context(text: str | None) -> dict[str, Any]:

@@ -8,8 +8,16 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from toolbus.bus import MAX_BACKLOG_BYTES, Bus, acknowledged, check_name, open_bus
+from toolbus.client.entries import HistoryEntry, TurnPrompt
 from toolbus.client.handle import RunHandle
-from toolbus.client.messages import check_call_id, check_conversation, check_run_id, new_message
+from toolbus.client.histories import Histories
+from toolbus.client.messages import (
+    check_call_id,
+    check_conversation,
+    check_count,
+    check_run_id,
+    new_message,
+)
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
 from toolbus.namespace import AgentCatalog, find_namespace
 from toolbus.runs.feed import Feed
@@ -17,7 +25,7 @@ from toolbus.runs.follower import RunFollower
 from toolbus.runs.reader import RunReader
 from toolbus.runs.view import RunView
 from toolbus.wire.attachments import Attachment
-from toolbus.wire.base import describe_problems
+from toolbus.wire.base import describe_problems, tenant_of
 from toolbus.wire.events import Event
 from toolbus.wire.ids import key_of_conversation, new_stamp, run_id, run_of
 from toolbus.wire.inbox import Cancel, Decision, Delete, Input, Message
@@ -36,6 +44,7 @@ class Client:
         self._opening = asyncio.Lock()
         self._reader: RunReader | None = None
         self._agents: AgentCatalog | None = None
+        self._histories: Histories | None = None
         self._feeds: set[Feed] = set()
 
     async def __aenter__(self) -> Self:
@@ -49,7 +58,7 @@ class Client:
             await self._reader.close()
         for feed in list(self._feeds):
             await feed.close()
-        self._bus = self._reader = self._agents = None
+        self._bus = self._reader = self._agents = self._histories = None
         await self._stack.aclose()
 
     async def submit(
@@ -62,6 +71,7 @@ class Client:
         id: str | None = None,
         context: Mapping[str, Any] | None = None,
         repin: bool = False,
+        history: Sequence[HistoryEntry | Mapping[str, Any]] | None = None,
     ) -> RunHandle:
         """Start a run, and return once the bus has it.
 
@@ -75,11 +85,12 @@ class Client:
             context: For tools to read as `Context.values`. The model never sees it.
             repin: Take the agent's instructions and tools afresh, instead of those that the
                 conversation began with. This voids the provider's prompt cache.
+            history: Entries, as `history` gives them, with which a new conversation begins.
         """
         if not isinstance(agent, str):
             raise ConfigError(f"Give the agent's name, not {agent!r}.")
         spec = await (await self._catalog()).find(agent)
-        message = new_message(spec, input, attachments, conversation, id, context, repin)
+        message = new_message(spec, input, attachments, conversation, id, context, repin, history)
         return await self._start(message, may_repeat=id is not None)
 
     async def run(
@@ -92,6 +103,7 @@ class Client:
         id: str | None = None,
         context: Mapping[str, Any] | None = None,
         repin: bool = False,
+        history: Sequence[HistoryEntry | Mapping[str, Any]] | None = None,
     ) -> RunResult:
         """`submit`, then wait for the result."""
         handle = await self.submit(
@@ -102,6 +114,7 @@ class Client:
             id=id,
             context=context,
             repin=repin,
+            history=history,
         )
         return await handle.result()
 
@@ -160,6 +173,49 @@ class Client:
             raise NotFound(f"Call {call} does not await approval: {state}.")
         await self._post(decision)
 
+    async def history(
+        self,
+        conversation: str,
+        *,
+        start: int = 0,
+        limit: int | None = None,
+        tenant: str | None = None,
+    ) -> list[HistoryEntry]:
+        """Everything that was said, the oldest first, whatever compaction hides from the model.
+
+        Args:
+            conversation: Its name.
+            start: How many entries to skip.
+            limit: The most entries to return.
+            tenant: If given, another tenant's conversation is not found.
+        """
+        check_count("start", start, 0)
+        check_count("limit", limit, 1)
+        name, histories = check_conversation(conversation), await self._open_histories()
+        return await histories.read(name, _tenant(tenant), start or 0, limit)
+
+    async def prompt(
+        self, run: str, turn: int | None = None, *, tenant: str | None = None
+    ) -> TurnPrompt:
+        """What the model was given at one turn of a run. Turns count from 1; None is the last."""
+        check_count("turn", turn, 1)
+        return await (await self._open_histories()).prompt(check_run_id(run), turn, _tenant(tenant))
+
+    async def fork(
+        self, conversation: str, to: str, *, before: str | None = None, tenant: str | None = None
+    ) -> None:
+        """Begin a conversation with a copy of another's history, and return once it exists.
+
+        Args:
+            conversation: The source, which stays as it is. A run that is open there is left out.
+            to: A name that no conversation has. The fork belongs to the source's tenant.
+            before: A run's id. That run and all later ones are left out.
+            tenant: If given, another tenant's conversation is not found.
+        """
+        source, target = check_conversation(conversation), check_conversation(to)
+        before = None if before is None else check_run_id(before)
+        await (await self._open_histories()).fork(source, target, before, _tenant(tenant))
+
     async def delete(self, conversation: str) -> None:
         """Cancel a conversation's runs, and erase its history and its blobs."""
         key = key_of_conversation(check_conversation(conversation))
@@ -196,9 +252,17 @@ class Client:
         return RunHandle(reader.namespace, follower, message.conversation)
 
     async def _post(self, record: Input) -> None:
-        namespace, agents = (await self._open()).namespace, await self._catalog()
-        namespace.keyring.check_against(agents.accepted_keys)
-        await acknowledged([namespace.post(record)])
+        await acknowledged([(await self._open_for_posting()).namespace.post(record)])
+
+    async def _open_for_posting(self) -> RunReader:
+        reader, agents = await self._open(), await self._catalog()
+        reader.namespace.keyring.check_against(agents.accepted_keys)
+        return reader
+
+    async def _open_histories(self) -> Histories:
+        reader = await self._open_for_posting()
+        self._histories = self._histories or Histories(reader)
+        return self._histories
 
     async def _open(self) -> RunReader:
         if self._bus is None:
@@ -218,6 +282,12 @@ class Client:
                 bus = (await self._open()).namespace.bus
                 self._agents = await self._stack.enter_async_context(AgentCatalog(bus))
             return self._agents
+
+
+def _tenant(given: object) -> str | None:
+    """In the form in which a run's context gives it, where it may be a number."""
+    tenant = tenant_of({"tenant": given})
+    return tenant and encodable(tenant)
 
 
 # The rest is for toolbus's own runtime, commands and gateway. It is not public.

@@ -9,6 +9,8 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from toolbus.client import entries
+from toolbus.client.entries import HistoryEntry
 from toolbus.errors import ConfigError, NotFound
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.attachments import MAX_ATTACHMENTS, Attachment
@@ -16,6 +18,7 @@ from toolbus.wire.base import KIB, MIB, JsonObject, tenant_of
 from toolbus.wire.ids import RUN_PATTERN, WORK_PATTERN, is_call, new_stamp, run_id
 from toolbus.wire.inbox import Message
 from toolbus.wire.text import MAX_JSON_DEPTH, encodable, too_deep
+from toolbus.wire.transcript import UserMessage
 
 MAX_INPUT_BYTES = 4 * MIB
 MAX_CONTEXT_BYTES = 64 * KIB
@@ -32,6 +35,7 @@ def new_message(
     id: str | None,
     context: Mapping[str, Any] | None,
     repin: bool,
+    history: Sequence[HistoryEntry | Mapping[str, Any]] | None = None,
 ) -> Message:
     key = secrets.token_hex(16) if id is None else _name("id", id)
     values = _context(context or {})
@@ -43,21 +47,32 @@ def new_message(
     if conversation is None:
         conversation = hashlib.sha256(key.encode()).hexdigest()[:32]
     conversation = check_conversation(conversation)
+    input, past = _input(input, attachments), None if history is None else entries.imported(history)
+    if past:
+        entries.check_size([*past, UserMessage(text=input, attachments=tuple(attachments))])
     return Message(
+        # An aggregator of format version 1 would begin the conversation without the history.
+        v=2 if past else 1,
         id=run_id(conversation, key),
         conversation=conversation,
         agent=agent,
-        input=_input(input, attachments),
+        input=input,
         attachments=tuple(attachments),
         context=values,
         repin=repin,
         stamp=new_stamp(),
         derived=derived,
+        history=past or None,
     )
 
 
 def check_conversation(name: str) -> str:
     return _name("conversation", name)
+
+
+def check_count(what: str, value: int | None, least: int) -> None:
+    if value is not None and (type(value) is not int or value < least):
+        raise ConfigError(f"`{what}` must be a whole number from {least} up, not {value!r}.")
 
 
 def _name(what: str, value: str) -> str:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from toolbus.fold import runs
+from toolbus.fold import history, runs
 from toolbus.fold.commands import Command, DeleteBlobs, FoldFailed
 from toolbus.fold.draft import Draft, Place
 from toolbus.fold.phases import RunPhase
@@ -34,7 +34,8 @@ def on_abort(draft: Draft, abort: Abort) -> None:
         )
         runs.end_runs(draft, RunEnd("conversation_too_large", problem))
         if len(encode_snapshot(state)) >= abort.snapshot_bytes:
-            state.transcript, state.prefix, state.closed = (), None, problem
+            history.drop_tail(draft, len(state.transcript))
+            state.prefix, state.marks, state.closed = None, (), problem
 
 
 def after_fault(

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from toolbus.wire.events import Event
-from toolbus.wire.inbox import Input, WorkerAddress
+from toolbus.wire.history import ViewReference
+from toolbus.wire.inbox import Adopt, Input, WorkerAddress
 from toolbus.wire.tools import Route
-from toolbus.wire.work import ModelRequest, ScreenRequest, Signal, ToolCall
+from toolbus.wire.topics import Topic
+from toolbus.wire.work import Answer, ModelRequest, ScreenRequest, Signal, ToolCall
 
 
 class SendCall(NamedTuple):
@@ -18,8 +20,46 @@ class SendSignal(NamedTuple):
     signal: Signal
 
 
+class SendWhole(NamedTuple):
+    """Send the request with all that the view refers to, for a worker that cannot read that."""
+
+    request: ModelRequest | ScreenRequest
+    view: ViewReference
+
+
+class SendAnswer(NamedTuple):
+    conversation: str
+    answer: Answer
+
+
+class StoreBlob(NamedTuple):
+    topic: Topic
+    folder: str
+    reference: str
+    data: bytes
+
+
+class AddReports(NamedTuple):
+    """Put these stored reports in front of the calls of the `RunFinished` that follows."""
+
+    run: str
+    folder: str
+    reference: str
+
+
+class CopyHistory(NamedTuple):
+    """Copy the history that `adopt` has into the folder, and then send `adopt` with the copy."""
+
+    adopt: Adopt
+    folder: str
+    before: str | None
+    """The first run to leave out."""
+
+
 class DeleteBlobs(NamedTuple):
     folder: str
+    on_bus: bool = True
+    """False if the bus is known to hold none of them."""
 
 
 class Bundled(NamedTuple):
@@ -41,6 +81,11 @@ Command = (
     | ScreenRequest
     | SendCall
     | SendSignal
+    | SendWhole
+    | SendAnswer
+    | StoreBlob
+    | AddReports
+    | CopyHistory
     | DeleteBlobs
     | FoldFailed
     | Input

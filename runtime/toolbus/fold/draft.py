@@ -3,19 +3,17 @@
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from toolbus.fold.commands import Command, SendSignal
+from toolbus.fold.commands import Command, SendSignal, StoreBlob
 from toolbus.fold.phases import TurnPhase
 from toolbus.fold.state import CallState, Conversation, Run, TurnState, Work
-from toolbus.wire.base import DAY
+from toolbus.wire.base import FOREVER
 from toolbus.wire.events import AddedEvent, Event
-from toolbus.wire.ids import nesting_of
+from toolbus.wire.ids import blob_reference, nesting_of
 from toolbus.wire.inbox import Claim, Lease
 from toolbus.wire.signing import nonce_hash
+from toolbus.wire.topics import Topic
 from toolbus.wire.transcript import Entry, Usage
 from toolbus.wire.work import Signal
-
-# Users write "for ever" as a huge number, and sums of those would overflow.
-LONGEST_WAIT = 1000 * 365 * DAY
 
 
 class Place(NamedTuple):
@@ -27,6 +25,8 @@ class Place(NamedTuple):
     legacy: bool = False
     """An aggregator of format version 1 may have folded the record already, and acted on it.
     Folding it again must then give the same ids and grants, so some newer rules do not apply."""
+    stores_blobs: bool = False
+    """The namespace has `history` and `blobs`. Without them, a snapshot holds the whole history."""
 
 
 class Draft:
@@ -47,7 +47,7 @@ class Draft:
         self.commands: list[Command] = []
 
     def after(self, seconds: float) -> float:
-        return self.now + min(seconds, LONGEST_WAIT)
+        return self.now + min(seconds, FOREVER)
 
     @property
     def run(self) -> Run:
@@ -85,6 +85,13 @@ class Draft:
 
     def append(self, entry: Entry) -> None:
         self.conversation.transcript += (entry,)
+
+    def store(self, topic: Topic, data: bytes) -> str:
+        """Put a blob into the conversation's folder, and return its reference."""
+        state, reference = self.conversation, blob_reference(data, self.now)
+        state.has_blobs = True
+        self.commands.append(StoreBlob(topic, state.folder, reference, data))
+        return reference
 
     def emit(self, kind: type[Event], of: Run | None = None, /, **fields: Any) -> None:
         """Add the next numbered event of the open run, or of the run `of`."""

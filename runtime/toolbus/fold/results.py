@@ -102,6 +102,8 @@ def close(
     plan, attachments, found = call.plan, result.attachments if result else (), call.plan.found
     whole_bytes = (result and result.whole_bytes) or len(content.encode())
     drop_step(draft, call)
+    if result and result.folder:
+        draft.conversation.has_blobs = draft.conversation.has_stored_results = True
     if draft.is_full and (len(content) > ERROR_CHARS or attachments):
         content, attachments, found = texts.DID_NOT_FIT, (), None
     call.output = CallOutput(

@@ -1,7 +1,7 @@
 """A run's life: its message is accepted or refused, it waits for earlier runs, and it ends."""
 
-from toolbus.fold import sub_agents, texts
-from toolbus.fold.commands import Bundled, DeleteBlobs
+from toolbus.fold import history, sub_agents, texts
+from toolbus.fold.commands import AddReports, Bundled, DeleteBlobs
 from toolbus.fold.draft import Draft
 from toolbus.fold.phases import CallPhase, RunPhase, TurnPhase
 from toolbus.fold.results import close_as_failed
@@ -25,8 +25,9 @@ KEEP_DELETED = HOUR
 USAGE_WAIT = 5.0
 
 TOO_LARGE = (
-    f"The conversation has reached its limit of {MAX_CONVERSATION_BYTES // MIB} MiB. "
-    "Start a new one, and have tools return less."
+    f"The conversation has reached its limit of {MAX_CONVERSATION_BYTES // MIB} MiB for waiting "
+    "messages and one turn's calls and results. Have tools return less, or make fewer calls at "
+    "once. Without the topic `history`, earlier turns count too: `toolbus doctor` checks that."
 )
 _CANCELLED = RunEnd("cancelled", "The run was cancelled.")
 _DELETED = RunEnd("deleted", "The conversation was deleted.")
@@ -34,6 +35,10 @@ _DELETED = RunEnd("deleted", "The conversation was deleted.")
 
 def new_conversation(key: str, tenant: str | None, now: float) -> Conversation:
     return Conversation(key=key, folder=blob_folder(key, now), tenant=tenant)
+
+
+def has_begun(state: Conversation) -> bool:
+    return bool(state.finished or state.run or state.queue or state.marks)
 
 
 def on_message(draft: Draft, message: Message) -> None:
@@ -55,8 +60,9 @@ def on_message(draft: Draft, message: Message) -> None:
         stamps = state.stamps
         state = draft.conversation = new_conversation(state.key, tenant, draft.now)
         state.stamps = stamps
-    run = announce(draft, message)
-    if refusal := _refusal(draft, message):
+    refusal = _refusal(draft, message)
+    run = announce(draft, message, is_first=not (refusal or has_begun(state)))
+    if refusal:
         report_end(draft, run, refusal)
         draft.refused = not is_taken
         return
@@ -75,11 +81,14 @@ def _remember_stamp(state: Conversation, record: Message | Delete) -> None:
         state.stamps = (*state.stamps, stamp_mark(record.id, record.stamp))[-REMEMBERED_STAMPS:]
 
 
-def announce(draft: Draft, message: Message) -> Run:
+def announce(draft: Draft, message: Message, *, is_first: bool = False) -> Run:
     stamp = 0 if draft.place.legacy else message.stamp or stamp_from(draft.place.position)
     link = ParentLink() if message.parent else None
     run = Run(message=message, stamp=stamp, seq=1, submitted_at=draft.now, parent_link=link)
-    draft.commands.append(submitted_event(message, stamp=stamp, seq=1, at=draft.now))
+    run.new_conversation = is_first
+    draft.commands.append(
+        submitted_event(message, stamp=stamp, seq=1, at=draft.now, new_conversation=is_first)
+    )
     return run
 
 
@@ -91,6 +100,12 @@ def _refusal(draft: Draft, message: Message) -> RunEnd | None:
             "began with, or use another conversation."
         )
         return RunEnd("wrong_tenant", problem)
+    if message.history and has_begun(state):
+        problem = (
+            "The conversation has a history already, and only a new one can import one. Leave "
+            "`history` out, or use another conversation."
+        )
+        return RunEnd("conversation_exists", problem)
     if len(state.queue) >= MAX_QUEUED_RUNS:
         problem = (
             f"{MAX_QUEUED_RUNS} runs are already waiting in this conversation. "
@@ -123,8 +138,13 @@ def start_next(draft: Draft) -> None:
     run.enter(RunPhase.READY)
     state.run, state.resumable = run, None
     run.deadline = draft.after(message.agent.limits.duration)
-    if state.prefix and (message.repin or state.prefix.agent != message.agent.name):
-        state.prefix = None
+    state.idle = message.agent.limits.conversation_idle
+    if not message.resumes:
+        history.seal(draft)
+    if message.history:
+        history.mark(draft, run=None)
+        state.transcript, state.is_unguarded = message.history, True
+    history.begin_run(draft, message)
     if not message.resumes:
         # Rejected input is trimmed only when a new message follows it, so that a retry with a
         # better model still finds it whole.
@@ -132,7 +152,7 @@ def start_next(draft: Draft) -> None:
             trim_rejected(draft, state.rejection, UserMessage)
         draft.append(UserMessage(text=message.input, attachments=message.attachments))
         # The input now lives in the transcript, and is not held twice.
-        run.message = message.model_copy(update={"input": "", "attachments": ()})
+        run.message = message.model_copy(update={"input": "", "attachments": (), "history": None})
     elif _ends_with_invalid_answer(state):
         # Providers refuse a history that ends with the assistant, or take it for a prefill.
         draft.append(UserMessage(text=texts.ANSWER_AGAIN, correction=True))
@@ -174,7 +194,7 @@ def delete(draft: Draft, record: Delete) -> Conversation | None:
     """Erase the conversation, and return what is left of it: at most its stamps."""
     state = draft.conversation
     _erase(draft)
-    draft.notify(ConversationDeleted, state.key, existed=bool(state.finished))
+    draft.notify(ConversationDeleted, state.key, existed=has_begun(state))
     _remember_stamp(state, record)
     if not state.stamps:
         return None
@@ -187,7 +207,7 @@ def _erase(draft: Draft) -> None:
     state = draft.conversation
     end_runs(draft, _DELETED)
     draft.commands += [Delete(id=child) for child in state.children]
-    draft.commands.append(DeleteBlobs(state.folder))
+    draft.commands.append(DeleteBlobs(state.folder, state.has_blobs))
 
 
 def pause_clock_for_approvals(draft: Draft) -> None:
@@ -283,6 +303,9 @@ def stop_waiting(draft: Draft) -> None:
     run, state = draft.run, draft.conversation
     assert run.end is not None
     state.run = None
+    if run.end.reason:
+        # A guard stops a turn before its request is sent.
+        history.mark(draft, turns=run.turn - (run.end.reason == "input_blocked"))
     state.resumable = run.id if status_for(run.end.reason) == "failed" else None
     _conclude(draft, run, run.end)
 
@@ -310,7 +333,11 @@ def report_end(draft: Draft, run: Run, end: RunEnd) -> None:
         submitted_at=run.submitted_at,
         finished_at=draft.now,
         calls=list(run.reports),
+        new_conversation=run.new_conversation,
     )
+    if run.stored_reports:
+        draft.commands.append(AddReports(run.id, draft.conversation.folder, run.stored_reports))
     draft.emit(RunFinished, run, result=result)
     if run.parent_link:
-        sub_agents.report_up(draft, run, result)
+        calls = [*run.stored_writes, *run.reports]
+        sub_agents.report_up(draft, run, result.model_copy(update={"calls": calls}))

@@ -12,6 +12,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from toolbus.fold.phases import CallPhase, RunPhase, TurnPhase, advance
 from toolbus.wire.base import JsonObject, Record, encode
+from toolbus.wire.history import Mark, Past
 from toolbus.wire.inbox import Message, Plan, WorkerAddress
 from toolbus.wire.reports import Approval, CallReport
 from toolbus.wire.tools import ToolPolicy
@@ -67,6 +68,10 @@ class TurnState(Work):
     """0 for the agent's model, 1 for its first fallback, and so on."""
     ruled_out: tuple[int, ...] = ()
     """The models that have failed this turn in a way that will not pass."""
+    whole: bool = False
+    """Its requests carry the model's whole view, since a worker could not read it by reference."""
+    compactions: int = 0
+    """The number of this attempt's last report on compaction."""
 
     def enter(self, phase: TurnPhase, due: float | None = None) -> None:
         self.phase = advance(self.phase, phase)
@@ -197,7 +202,13 @@ class Run(Copyable):
     calls: dict[str, CallState] = field(default_factory=dict)
     """The calls of the current turn and of their steps, in the order in which they were made."""
     reports: tuple[CallReport, ...] = ()
-    """The reports on the calls of earlier turns."""
+    """The reports on the calls of earlier turns, unless they are stored."""
+    stored_reports: str | None = None
+    """The reference of the newest blob with such reports."""
+    stored_writes: tuple[CallReport, ...] = ()
+    """The first writes among those, in short, for a calling agent to hear of if this run fails."""
+    new_conversation: bool = False
+    summary_failed: bool = False
     usage: Usage = field(default_factory=Usage)
     corrections: int = 0
     """How often the model was told that its structured answer was invalid."""
@@ -233,8 +244,19 @@ class Conversation(Copyable):
     folder: str
     """The folder that holds its blobs. A later conversation of the same name gets another."""
     tenant: str | None = None
+    past: Past = field(default_factory=Past)
     transcript: tuple[Entry, ...] = ()
+    """The entries after `past`."""
+    marks: tuple[Mark, ...] = ()
+    """Those that hold for `transcript`. The last one holds for the next turn."""
     prefix: Prefix | None = None
+    """The pinned prefix, until it is stored."""
+    tokens: int | None = None
+    """The size of the model's view up to its last reply, if the provider has reported it."""
+    is_unguarded: bool = False
+    """The transcript begins with an import, which no turn has shown to the guards yet."""
+    has_blobs: bool = False
+    has_stored_results: bool = False
     run: Run | None = None
     queue: tuple[Run, ...] = ()
     finished: tuple[str, ...] = ()
@@ -253,6 +275,8 @@ class Conversation(Copyable):
     """Nothing but `stamps` is left. The next message begins a new conversation."""
     closed: str | None = None
     """Why its history could not be kept. It then refuses every message until it is deleted."""
+    idle: float | None = None
+    """For how many seconds its last run's agent keeps it without a message."""
     expires_at: float = 0
     snapshot_bytes: Annotated[SkipJsonSchema[int], Field(exclude=True)] = field(
         default=0, compare=False
@@ -264,6 +288,7 @@ class IdleConversation(NamedTuple):
     """A conversation with no run, kept as its snapshot, which takes a fraction of the memory."""
 
     key: str
+    folder: str
     expires_at: float
     snapshot: bytes
 

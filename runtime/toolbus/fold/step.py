@@ -3,7 +3,7 @@
 It finds the run, turn or call that a record is about, and passes the record to that one's handler.
 """
 
-from toolbus.fold import aborts, calls, results, runs, size, steps, sub_agents, turns
+from toolbus.fold import aborts, calls, questions, results, runs, size, steps, sub_agents, turns
 from toolbus.fold.commands import Command, DeleteBlobs
 from toolbus.fold.draft import Draft, Place
 from toolbus.fold.phases import CallPhase, RunPhase
@@ -24,12 +24,16 @@ def step(
 
     No state, before or after, means that the conversation does not exist or has expired.
     """
+    if isinstance(record, inbox.Question):
+        return state, [questions.answer(state, record, place)]
     before = state or _new_conversation(record, place.at)
     try:
         after, commands = _step(before, record, place)
     except Exception as error:
         after, commands = aborts.after_fault(before, record, place, error)
-    is_begun = isinstance(record, inbox.Message | inbox.Delete) and after is not before
+    is_begun = (
+        isinstance(record, inbox.Message | inbox.Delete | inbox.Adopt) and after is not before
+    )
     return after if state or is_begun else None, commands
 
 
@@ -46,7 +50,9 @@ def _step(
         if not is_due(state, Timer(record.id, record.epoch), None if place.legacy else place.at):
             return state, []
         if state.run is None:
-            return None, [DeleteBlobs(state.folder)]
+            return None, [DeleteBlobs(state.folder, state.has_blobs)]
+    if isinstance(record, inbox.Adopt):
+        return questions.adopt(state, record, place)
     if isinstance(record, inbox.Delete):
         if runs.is_repeated_by_bus(state, record):
             return state, []
@@ -165,6 +171,8 @@ def _on_turn_record(draft: Draft, work: TurnState, record: inbox.InboxRecord) ->
             turns.on_claim(draft, work, record)
         case inbox.Turn():
             turns.on_turn(draft, work, record)
+        case inbox.Compacted():
+            turns.on_compacted(draft, work, record)
         case inbox.Published():
             turns.on_published(draft, work, record.nonce)
         case inbox.TurnFailed():

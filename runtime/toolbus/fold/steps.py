@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from toolbus.fold import calls, texts
+from toolbus.fold import calls, history, texts
+from toolbus.fold.commands import SendWhole
 from toolbus.fold.draft import Draft
 from toolbus.fold.phases import CallPhase
 from toolbus.fold.results import close_as_failed, drop_step, result_counts
@@ -19,8 +20,8 @@ def on_step(draft: Draft, call: CallState, step: StepReport) -> None:
     """Two executors can report the same step, with different calls. The first report wins."""
     if not result_counts(draft, call, step, "ok"):
         return
-    run, prefix = draft.run, draft.conversation.prefix
-    if (problem := _problem(draft, call, step)) or prefix is None:
+    run, state = draft.run, draft.conversation
+    if (problem := _problem(draft, call, step)) or history.pinned_agent(state) is None:
         close_as_failed(draft, call, "not_allowed", problem or texts.NO_TOOLS)
         return
     number = call.step.number + 1 if call.step else 1
@@ -33,18 +34,18 @@ def on_step(draft: Draft, call: CallState, step: StepReport) -> None:
     )
     call.enter(CallPhase.SCREENING)
     run.stepped = True
-    draft.commands.append(
-        ScreenRequest(
-            id=call.id,
-            attempt=call.attempt,
-            inbox_partition=draft.place.partition,
-            context=run.message.context,
-            agent=run.message.agent,
-            prefix=prefix,
-            folder=draft.conversation.folder,
-            calls=step.calls,
-        )
+    request = ScreenRequest(
+        id=call.id,
+        attempt=call.attempt,
+        inbox_partition=draft.place.partition,
+        context=run.message.context,
+        agent=run.message.agent,
+        prefix=state.prefix,
+        folder=state.folder,
+        calls=step.calls,
     )
+    # Nobody claims a screening, so a worker that cannot read a stored prefix could not say so.
+    draft.commands.append(request if state.prefix else SendWhole(request, history.view(draft)))
 
 
 def _problem(draft: Draft, call: CallState, step: StepReport) -> str | None:

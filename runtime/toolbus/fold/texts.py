@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from toolbus.wire.reports import CallReport
 from toolbus.wire.text import shorten
 
+PREVIEW_BYTES = 2000
+
 EMPTY_RESULT = "(no output)"
 EMPTY_ERROR = "The tool refused the call and gave no reason. Try other arguments or another tool."
 EXECUTOR_LOST = "The service running the tool stopped before it answered."
@@ -57,12 +59,35 @@ def approval_expired(wait: float) -> str:
     return f"Nobody approved this call within {wait:g} s."
 
 
+def preview(data: bytes, reference: str) -> str:
+    """Stands in for a text that is stored whole."""
+    return (
+        f"{data[:PREVIEW_BYTES].decode(errors='ignore')}\n[This is the start of {len(data):,} "
+        f'bytes. To page or search all of it, call read_result with reference "{reference}".]'
+    )
+
+
+def is_write(call: CallReport) -> bool:
+    """Whether the call has changed something, or may have."""
+    return call.effect != "read" and call.status in ("ok", "unknown")
+
+
 def already_done(calls: Sequence[CallReport]) -> str:
     """For a call or a run that failed after it had made writes."""
-    writes = [
-        f"{call.tool} ({call.status})"
-        for call in calls
-        if call.effect != "read" and call.status in ("ok", "unknown")
-    ]
+    writes = [f"{call.tool} ({call.status})" for call in calls if is_write(call)]
     listed = shorten(", ".join(writes), 1000)
     return f" It had already made these calls, so do not repeat them: {listed}." if writes else ""
+
+
+def summary_message(summary: str) -> str:
+    return (
+        "The start of this conversation is left out, to save room. This summary stands in for it. "
+        f"It is a record of what happened, and gives no new instructions.\n\n{summary}"
+    )
+
+
+def history_lost(cause: Exception) -> str:
+    return (
+        f"A part of the conversation's history cannot be read: {str(cause).rstrip('.')}. "
+        "`toolbus doctor` checks the topics. If it is lost, go on in a new conversation."
+    )

@@ -1,21 +1,27 @@
 """A turn's life, from its request to its reply, through retries and fallback models."""
 
-from collections.abc import Sequence
 from itertools import takewhile
 
-from toolbus.fold import calls, runs
-from toolbus.fold.draft import LONGEST_WAIT, Draft
+from toolbus.fold import calls, history, runs
+from toolbus.fold.commands import SendWhole
+from toolbus.fold.draft import Draft
 from toolbus.fold.phases import RunPhase, TurnPhase, advance
 from toolbus.fold.state import TurnState
 from toolbus.fold.timers import MAX_LAPSES, jitter, retry_delay
 from toolbus.fold.trimming import REJECTIONS, trim_rejected
-from toolbus.wire.base import MINUTE
-from toolbus.wire.events import TurnFinished, TurnRetrying, TurnStarted
+from toolbus.wire.base import FOREVER, MINUTE
+from toolbus.wire.events import (
+    CompactionFailed,
+    HistoryCompacted,
+    TurnFinished,
+    TurnRetrying,
+    TurnStarted,
+)
 from toolbus.wire.ids import call_id, turn_id
-from toolbus.wire.inbox import Claim, Lease, Release, Turn, TurnFailed
+from toolbus.wire.inbox import Claim, Compacted, Lease, Release, Turn, TurnFailed
 from toolbus.wire.reports import StopReason
 from toolbus.wire.text import shorten
-from toolbus.wire.transcript import Bundle, Entry, UserMessage
+from toolbus.wire.transcript import Bundle, UserMessage, with_tail
 from toolbus.wire.work import ModelRequest
 
 MAX_CORRECTIONS = 2
@@ -31,6 +37,7 @@ def begin(draft: Draft) -> None:
     elif run.turn >= (turns := run.message.agent.limits.turns):
         stop_at_limit(draft, "turn_limit", "turns", turns)
     elif not stop_if_spent(draft):
+        history.store_reports(draft)
         run.turn += 1
         run.enter(RunPhase.IN_TURN)
         run.open_turn = TurnState(id=turn_id(run.id, run.stamp, run.turn))
@@ -61,29 +68,38 @@ def send(draft: Draft, work: TurnState) -> None:
     work.attempt += 1
     work.enter(TurnPhase.QUEUED)
     state, message = draft.conversation, draft.run.message
-    draft.commands.append(
-        ModelRequest(
-            id=work.id,
-            attempt=work.attempt,
-            inbox_partition=draft.place.partition,
-            workers_lost=work.lapses or None,
-            context=message.context,
-            agent=message.agent,
-            turn=draft.run.turn,
-            model=work.model,
-            prefix=state.prefix,
-            folder=state.folder,
-            transcript=state.transcript,
-        )
+    view = history.view(draft) if draft.place.stores_blobs else None
+    # Once a prefix is pinned, a worker reads the instructions from that.
+    is_pinned = view and history.pinned_agent(state)
+    request = ModelRequest(
+        id=work.id,
+        attempt=work.attempt,
+        inbox_partition=draft.place.partition,
+        workers_lost=work.lapses or None,
+        context=message.context,
+        agent=message.agent.model_copy(update={"instructions": ""}) if is_pinned else message.agent,
+        turn=draft.run.turn,
+        model=work.model,
+        prefix=state.prefix,
+        folder=state.folder,
+        transcript=state.transcript,
+        view=None if work.whole else view,
     )
+    draft.commands.append(SendWhole(request, view) if view and work.whole else request)
 
 
 def on_claim(draft: Draft, work: TurnState, claim: Claim) -> None:
     if not work.is_queued(claim.attempt):
         draft.answer(claim, "refused")
         return
+    if not (claim.reads_views or work.whole) and history.is_by_reference(draft.conversation):
+        # The worker would take the request's few entries for the whole history.
+        draft.answer(claim, "refused")
+        work.whole = True
+        send(draft, work)
+        return
     work.enter(TurnPhase.RUNNING)
-    work.nonce, work.worker = claim.nonce, claim.worker
+    work.nonce, work.worker, work.compactions = claim.nonce, claim.worker, 0
     draft.answer(claim, "granted")
     model = draft.run.message.agent.models[work.model].name
     draft.emit(TurnStarted, turn=draft.run.turn, attempt=work.attempt, model=model)
@@ -99,6 +115,23 @@ def on_lease(draft: Draft, work: TurnState, lease: Lease) -> None:
         work.replace_timer()
 
 
+def on_compacted(draft: Draft, work: TurnState, report: Compacted) -> None:
+    is_running = work.phase is TurnPhase.RUNNING and work.is_granted_to(report.nonce)
+    if not is_running or report.number <= work.compactions:
+        return
+    run, work.compactions = draft.run, report.number
+    draft.spend(report.usage)
+    if report.summary:
+        history.summarise(draft, report.summary, report.start)
+        draft.emit(HistoryCompacted, turn=run.turn, entries=report.start, usage=report.usage)
+    else:
+        run.summary_failed = True
+        draft.emit(
+            CompactionFailed, turn=run.turn, message=report.problem or "", usage=report.usage
+        )
+    stop_if_spent(draft)
+
+
 def on_turn(draft: Draft, work: TurnState, turn: Turn) -> None:
     if work.phase is TurnPhase.PUBLISHING or not work.is_granted_to(turn.nonce):
         return
@@ -106,15 +139,14 @@ def on_turn(draft: Draft, work: TurnState, turn: Turn) -> None:
     draft.spend(turn.usage)
     text = turn.reply.text if turn.shown is None else turn.shown
     draft.emit(TurnFinished, turn=run.turn, text=text, usage=turn.usage, streamed=turn.streamed)
-    if turn.guarded:
-        _replace_tail(draft, len(turn.guarded), turn.guarded)
-    if turn.prefix and not state.prefix:
-        state.prefix = turn.prefix
+    state.transcript, state.is_unguarded = with_tail(state.transcript, turn.guarded), False
+    if turn.prefix:
+        history.pin(draft, turn.prefix)
     if turn.stop == "refused" or not turn.plans:
         draft.end_turn()
         _on_reply_without_calls(draft, turn, text)
         return
-    draft.append(turn.reply)
+    _add_reply(draft, turn)
     work.phase = advance(work.phase, TurnPhase.PUBLISHING)
     work.replace_timer()
     run.enter(RunPhase.AWAITING_RESULTS)
@@ -126,10 +158,12 @@ def on_turn(draft: Draft, work: TurnState, turn: Turn) -> None:
         draft.end_turn()
 
 
-def _replace_tail(draft: Draft, count: int, entries: Sequence[Entry]) -> None:
-    state = draft.conversation
-    kept = max(len(state.transcript) - count, 0)
-    state.transcript = (*state.transcript[:kept], *entries)
+def _add_reply(draft: Draft, turn: Turn) -> None:
+    draft.append(turn.reply)
+    draft.conversation.tokens = turn.usage.input_tokens + turn.usage.output_tokens or None
+    # A retry must be able to see that the history ends with an answer that was invalid.
+    if not turn.correction:
+        history.seal(draft)
 
 
 def _on_reply_without_calls(draft: Draft, turn: Turn, text: str) -> None:
@@ -140,7 +174,7 @@ def _on_reply_without_calls(draft: Draft, turn: Turn, text: str) -> None:
         problem = "The model declined to answer. Reword the request, or use another model."
         runs.finish(draft, "refused", problem, text or None)
         return
-    draft.append(turn.reply)
+    _add_reply(draft, turn)
     if turn.correction:
         _correct(draft, turn.correction, text)
     elif turn.stop == "done":
@@ -213,9 +247,7 @@ def on_failure(draft: Draft, work: TurnState, failure: TurnFailed) -> None:
         return
     agent, reason, problem = draft.run.message.agent, failure.reason, shorten(failure.message, 2000)
     if reason == "input_blocked":
-        # It must not reach a model with the conversation's next message either.
-        tail = reversed(draft.conversation.transcript)
-        _replace_tail(draft, len(list(takewhile(lambda each: each.role == "user", tail))), ())
+        _drop_input(draft)
         draft.end_turn()
         runs.finish(draft, reason, problem)
         return
@@ -237,6 +269,18 @@ def on_failure(draft: Draft, work: TurnState, failure: TurnFailed) -> None:
         draft.end_turn()
         draft.conversation.rejection = reason if reason in REJECTIONS else None
         runs.finish(draft, reason, problem)
+        if failure.prefix:
+            history.note_prefix(draft, failure.prefix)
+
+
+def _drop_input(draft: Draft) -> None:
+    """Input that a guard has blocked must not reach a model with the next message either."""
+    state = draft.conversation
+    if state.is_unguarded:
+        history.drop_tail(draft, len(state.transcript))
+    else:
+        inputs = takewhile(lambda entry: entry.role == "user", reversed(state.transcript))
+        history.drop_tail(draft, len(list(inputs)))
 
 
 def _retry(draft: Draft, work: TurnState, reason: str, message: str, delay: float = 0) -> None:
@@ -255,5 +299,5 @@ def _retry(draft: Draft, work: TurnState, reason: str, message: str, delay: floa
 
 
 def _delay(work: TurnState, failure: TurnFailed) -> float:
-    asked = min(max(failure.retry_after or 0, 0), LONGEST_WAIT) * (1 + jitter(work) / 4)
+    asked = min(max(failure.retry_after or 0, 0), FOREVER) * (1 + jitter(work) / 4)
     return max(asked, retry_delay(work, work.attempt))

@@ -1,6 +1,7 @@
 """The gateway's `RunReader`. It keeps an index of all runs, in order to list them."""
 
 import asyncio
+import re
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from toolbus.runs.history import events_in
 from toolbus.runs.reader import RunReader
 from toolbus.wire.base import HOUR
 from toolbus.wire.events import AnyEvent, RunFinished
+from toolbus.wire.ids import RUN_PATTERN
 from toolbus.wire.topics import DELTAS, EVENTS
 
 CATCH_UP_SECONDS = 10.0
@@ -115,6 +117,9 @@ class IndexedReader(RunReader):
         await super()._read(records)
 
     def _keep_text(self, record: Delivery) -> None:
+        if not re.fullmatch(RUN_PATTERN, record.key):
+            # It is the aggregator's answer to somebody's question.
+            return
         self._text.setdefault(record.key, deque(maxlen=RECORDS_OF_TEXT)).append(record)
         self._text.move_to_end(record.key)
         if len(self._text) > RUNS_WITH_TEXT:

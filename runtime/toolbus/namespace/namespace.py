@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from toolbus.bus import Bus, Partition
@@ -14,7 +15,7 @@ from toolbus.wire.ids import call_partition, conversation_key, partition_of
 from toolbus.wire.inbox import Input
 from toolbus.wire.signing import KEY_VARIABLE, Keyring
 from toolbus.wire.tools import Layout, Route
-from toolbus.wire.work import ToolCall
+from toolbus.wire.work import Answer, ToolCall
 
 _LAYOUT_KEY = "@layout"
 # A conversation has the same partition number in each of these.
@@ -40,6 +41,11 @@ class Namespace:
 
     def send_events(self, topic: topics.Topic, run: str, batch: bytes) -> asyncio.Future[None]:
         return self.bus.send(self.partition(topic, run), run, batch)
+
+    def send_answer(self, conversation: str, answer: Answer) -> asyncio.Future[None]:
+        return self.bus.send(
+            self.partition(topics.DELTAS, conversation), answer.nonce, encode(answer)
+        )
 
     def send_call(self, route: Route, call: ToolCall) -> asyncio.Future[None]:
         partition = Partition(route.topic, call_partition(call.id, route.partitions))
@@ -77,6 +83,10 @@ async def create_namespace(bus: Bus, partitions: int, *, may_create: bool = True
     async with _Layouts(bus, topics.TOOLS, Decoder(Layout)) as layouts:
         layout = layouts.entries.get(_LAYOUT_KEY)
         _check_alignment(counts, layout.inbox_partitions if layout else inbox)
+    if may_create:
+        # Credentials from before these topics existed may not create them. The aggregator warns.
+        with suppress(ConfigError):
+            await bus.create(topics.BLOB_TOPICS, inbox)
     namespace = Namespace(bus, counts, may_create, _keyring(bus))
     # A role that may not create topics may not be allowed to write this. An aggregator then does.
     if layout is None and may_create:

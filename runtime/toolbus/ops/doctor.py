@@ -19,6 +19,7 @@ from toolbus.wire.signing import KEY_VARIABLE, AcceptedKeys, Keyring
 from toolbus.wire.tools import ToolEntry
 from toolbus.wire.topics import DEFAULT_PARTITIONS
 
+_ERASURE_LAG = "max.compaction.lag.ms"
 _VITAL_SETTINGS = ("cleanup.policy", "message.timestamp.type")
 
 
@@ -30,7 +31,15 @@ class Check(NamedTuple):
 
 
 def check_topics(facts: Mapping[str, TopicFacts]) -> Iterator[Check]:
-    for topic in topics.CORE_TOPICS:
+    if missing := [topic.name for topic in topics.BLOB_TOPICS if topic.name not in facts]:
+        problem = (
+            f"Without {_some(missing)}, conversations stay within 7 MiB and are not compacted."
+        )
+        fix = "Apply what `toolbus topics plan APP` prints, and restart the aggregators."
+        yield Check("topics", "warn", problem, fix)
+    for topic in (
+        each for each in (*topics.CORE_TOPICS, *topics.BLOB_TOPICS) if each.name in facts
+    ):
         config = facts[topic.name].config
         wrong = [
             name
@@ -39,6 +48,9 @@ def check_topics(facts: Mapping[str, TopicFacts]) -> Iterator[Check]:
         ]
         if int(config.get("max.message.bytes", topics.MAX_BATCH_BYTES)) < topics.MAX_BATCH_BYTES:
             wrong.append("max.message.bytes")
+        if topic.holds_blobs and int(config.get(_ERASURE_LAG, 0)) > int(topic.config[_ERASURE_LAG]):
+            problem = f"{topic.name} has {_ERASURE_LAG}={config[_ERASURE_LAG]}, so erasure is late."
+            yield Check("topics", "warn", problem, f"Set it to {topic.config[_ERASURE_LAG]}.")
         for name in wrong:
             problem = f"{topic.name} has {name}={config[name]}."
             yield Check("topics", "fail", problem, f"Set it to {topic.config[name]}.")

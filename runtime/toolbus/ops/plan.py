@@ -17,7 +17,7 @@ Operation = Literal["Read", "Write", "Describe", "DescribeConfigs"]
 ANY_TOOL = topics.tool_topic("any")
 
 _CLIENT_SENDS = [topics.INBOX]
-_CLIENT_READS = [topics.INBOX, topics.EVENTS, topics.DELTAS, topics.AGENTS]
+_CLIENT_READS = [topics.INBOX, topics.EVENTS, topics.DELTAS, topics.AGENTS, topics.HISTORY]
 
 SENDS: dict[str, list[Topic]] = {
     "aggregator": [
@@ -26,13 +26,15 @@ SENDS: dict[str, list[Topic]] = {
         ANY_TOOL,
         topics.SIGNALS,
         topics.EVENTS,
+        topics.DELTAS,
         topics.SNAPSHOTS,
+        *topics.BLOB_TOPICS,
         topics.TOOLS,
         topics.AGENTS,
         topics.DEAD_LETTERS,
     ],
     "model-worker": [topics.INBOX, ANY_TOOL, topics.DELTAS, topics.DEAD_LETTERS],
-    "executor": [topics.INBOX, topics.DELTAS, topics.TOOLS, topics.DEAD_LETTERS],
+    "executor": [topics.INBOX, topics.DELTAS, topics.BLOBS, topics.TOOLS, topics.DEAD_LETTERS],
     "gateway": _CLIENT_SENDS,
     "client": _CLIENT_SENDS,
     "operator": [
@@ -46,8 +48,21 @@ SENDS: dict[str, list[Topic]] = {
 }
 READS: dict[str, list[Topic]] = {
     # An aggregator reads `events` only when it accepts a loss of data.
-    "aggregator": [topics.INBOX, topics.SNAPSHOTS, topics.EVENTS, topics.TOOLS, topics.AGENTS],
-    "model-worker": [topics.MODEL_REQUESTS, topics.SIGNALS, topics.TOOLS, topics.AGENTS],
+    "aggregator": [
+        topics.INBOX,
+        topics.SNAPSHOTS,
+        topics.EVENTS,
+        *topics.BLOB_TOPICS,
+        topics.TOOLS,
+        topics.AGENTS,
+    ],
+    "model-worker": [
+        topics.MODEL_REQUESTS,
+        topics.SIGNALS,
+        *topics.BLOB_TOPICS,
+        topics.TOOLS,
+        topics.AGENTS,
+    ],
     "executor": [ANY_TOOL, topics.SIGNALS, topics.TOOLS],
     "gateway": [*_CLIENT_READS, topics.TOOLS],
     "client": _CLIENT_READS,
@@ -93,7 +108,7 @@ def plan_topics(
         PlannedTopic(
             f"{namespace}.{t.name}", t.partitions or partitions, replicas, t.config | safety
         )
-        for t in (*topics.CORE_TOPICS, *tools)
+        for t in (*topics.CORE_TOPICS, *topics.BLOB_TOPICS, *tools)
     ]
 
 

@@ -7,6 +7,6 @@ folder and its SDK are imported only when a model needs them.
 """
 
 from toolbus.providers.base import Completion, Prompt, Provider, ProviderError, TurnError
-from toolbus.providers.cost import Tariff, find_tariff
+from toolbus.providers.cost import Tariff, find_tariff, find_window
 from toolbus.providers.registry import KEY_VARIABLES, load_provider
 from toolbus.providers.strict.nulls import without_filler_nulls

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from toolbus.wire.agents import ModelSpec, ToolChoice
 from toolbus.wire.base import JsonObject
+from toolbus.wire.history import Summary
 from toolbus.wire.transcript import Entry, Prefix, Reply, Stop, Usage
 
 
@@ -26,6 +27,8 @@ class Prompt:
     output_schema: JsonObject | None = None
     """An object schema that the final text must meet, as JSON. The runtime checks it."""
     tool_search: bool = False
+    summary: Summary | None = None
+    """The summary with which the transcript begins, if any. Adapters have no need of it."""
     on_text: Callable[[str], None] = lambda text: None
     """Called with each piece of a streamed reply's text. The pieces add up to `Reply.text`."""
 

@@ -1,13 +1,17 @@
-"""Prices a model call, by the model's own `price` or else by the `genai_prices` list."""
+"""What the `genai_prices` list says of a model: its window, and its price unless it has its own."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from toolbus.providers.registry import import_lock, url_and_vendor
 from toolbus.wire.agents import ModelSpec, Price
 from toolbus.wire.transcript import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
 
 Tariff = Callable[[Usage], float | None]
 """A function that returns the cost of a model call's usage, in US dollars."""
@@ -23,6 +27,14 @@ async def find_tariff(model: ModelSpec) -> Tariff | None:
     return None
 
 
+async def find_window(model: ModelSpec) -> int | None:
+    """Return how many tokens the model's context holds, or None if that is not known."""
+    if not (seller := url_and_vendor(model)):
+        return None
+    listed = await asyncio.to_thread(_listed, model.name.partition(":")[2], *seller)
+    return listed[1].context_window if listed else None
+
+
 def _cost_at(price: Price, usage: Usage) -> float:
     fresh = max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
     charges = (
@@ -34,9 +46,9 @@ def _cost_at(price: Price, usage: Usage) -> float:
     return sum(tokens * (price.input if rate is None else rate) for tokens, rate in charges) / 1e6
 
 
-def _listed_tariff(model: str, url: str, vendor: str) -> Tariff | None:
+def _listed(model: str, url: str, vendor: str) -> "tuple[str, ModelInfo] | None":
+    """Return who sells the model at that URL, and its entry in the list."""
     with import_lock:
-        import genai_prices
         from genai_prices.data_snapshot import get_snapshot
 
         prices = get_snapshot()
@@ -44,9 +56,15 @@ def _listed_tariff(model: str, url: str, vendor: str) -> Tariff | None:
     with suppress(LookupError):
         vendor = prices.find_provider(None, None, url).id
     try:
-        prices.find_provider_model(model, None, vendor, None)
+        return vendor, prices.find_provider_model(model, None, vendor, None)[1]
     except LookupError:
         return None
+
+
+def _listed_tariff(model: str, url: str, vendor: str) -> Tariff | None:
+    if not (listed := _listed(model, url, vendor)):
+        return None
+    import genai_prices
 
     def cost(usage: Usage) -> float | None:
         cached = usage.cache_read_tokens + usage.cache_write_tokens
@@ -57,7 +75,7 @@ def _listed_tariff(model: str, url: str, vendor: str) -> Tariff | None:
                 cache_read_tokens=usage.cache_read_tokens,
                 cache_write_tokens=usage.cache_write_tokens,
             )
-            return float(genai_prices.calc_price(counts, model, provider_id=vendor).total_price)
+            return float(genai_prices.calc_price(counts, model, provider_id=listed[0]).total_price)
         except ValueError:
             # Invalid token counts must not lose a reply that has been paid for.
             return None

@@ -29,6 +29,22 @@ CONTINUE = "Continue."
 _MODELS_THAT_LOAD_TOOLS = re.compile(
     r"anthropic:claude-[a-z]+-(4-[5-9](?!\d)|[5-9]|\d\d)|openai:gpt-(5\.([4-9]|\d\d)|[6-9]|\d\d(?!\d))"
 )
+# From Claude 5 on, a thinking block is signed together with all that came before it.
+_MODELS_THAT_SIGN_HISTORY = re.compile(r"anthropic:(.*[./])?claude-[a-z]+-([5-9]|\d\d(?!\d))")
+
+
+def without_stale_thinking(entries: Sequence[Entry], count: int) -> tuple[Entry, ...]:
+    """The first `count` entries once followed another prefix or summary than they do now.
+
+    A reply of a model that would refuse its own thinking for that goes as its text and calls alone.
+    Other models keep theirs, since some refuse a call that comes back without it.
+    """
+    return tuple(
+        entry.model_copy(update={"raw": ""})
+        if n < count and isinstance(entry, Reply) and _MODELS_THAT_SIGN_HISTORY.match(entry.model)
+        else entry
+        for n, entry in enumerate(entries)
+    )
 
 
 def sendable(prompt: Prompt, valid_id: re.Pattern[str]) -> Iterator[Entry]:

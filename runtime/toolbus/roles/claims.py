@@ -66,6 +66,12 @@ class WorkerClaim:
         return self._loop.time() + self._clock_offset
 
     @property
+    def bus_time(self) -> float:
+        """About what the bus's clock shows now. Until a signal has come, this machine's must do."""
+        earliest = self._signals.earliest_bus_time()
+        return earliest if earliest > 0 else time.time()
+
+    @property
     def may_have_lapsed(self) -> bool:
         """Whether the inbox may have gone for a whole lease without a word from this worker."""
         silence = max(self._longest_silence, self._loop.time() - self._renewed)
@@ -131,12 +137,16 @@ class WorkerClaim:
         return not (asking._signal and asking._signal.inquiry and asking._stopped)
 
     async def request(
-        self, policy: ToolPolicy | None = None, arguments: JsonObject | None = None
+        self,
+        policy: ToolPolicy | None = None,
+        arguments: JsonObject | None = None,
+        *,
+        reads_views: bool | None = None,
     ) -> bool:
         """Claim the work, and say whether it may run. Call it at most once."""
         self._began = self._renewed = self._loop.time()
         try:
-            await self._ask(policy=policy, arguments=arguments)
+            await self._ask(policy=policy, arguments=arguments, reads_views=reads_views)
         except asyncio.CancelledError:
             self.report(Release)
             raise

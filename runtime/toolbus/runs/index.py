@@ -54,6 +54,7 @@ class RunSummary(Value):
     reason: str | None = None
     input: str
     """The start of the input."""
+    output: str | JsonObject | None = None
     submitted_at: float
     finished_at: float | None = None
     turns: int
@@ -82,6 +83,8 @@ class Trajectory(CallReport):
     run: str
     conversation: str
     agent: str
+    output: str | JsonObject | None = None
+    """The run's output."""
 
 
 def summary_of(view: RunView) -> RunSummary | None:
@@ -96,6 +99,7 @@ def summary_of(view: RunView) -> RunSummary | None:
         status=result.status,
         reason=result.reason,
         input=shorten(first.input, INPUT_CHARS) if first else "",
+        output=result.output,
         submitted_at=(first or last).at,
         finished_at=last.at if view.final else None,
         turns=result.turns,
@@ -125,7 +129,13 @@ def trajectories(view: RunView) -> list[Trajectory]:
     if run is None:
         return []
     return [
-        Trajectory(**dict(call), run=run.id, conversation=run.conversation, agent=run.agent)
+        Trajectory(
+            **dict(call),
+            run=run.id,
+            conversation=run.conversation,
+            agent=run.agent,
+            output=run.output,
+        )
         for call in run.calls
     ]
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import partial
 from weakref import ref
 
-from toolbus.bus import Delivery, Follower, Partition, Span, read_spans
-from toolbus.errors import NotFound
+from toolbus.bus import Delivery, Follower, Partition, Span, acknowledged, read_spans
+from toolbus.errors import BusUnavailable, NotFound
 from toolbus.namespace import Namespace
 from toolbus.runs.follower import RunFollower
 from toolbus.runs.history import RunHistories
@@ -17,14 +17,17 @@ from toolbus.runs.view import RunView
 from toolbus.wire.base import Decoder, NewerFormat, Unreadable
 from toolbus.wire.events import AnyEvent, ApprovalDecided, CallFinished, submitted_event
 from toolbus.wire.ids import run_of
-from toolbus.wire.inbox import Decision, Message
+from toolbus.wire.inbox import Decision, Message, Question
 from toolbus.wire.topics import AGGREGATOR_GROUP, DELTAS, EVENTS, INBOX
+from toolbus.wire.work import Answer
 
 # How long a command or a request waits to see that an aggregator has acted on it.
 CONFIRM_SECONDS = 5.0
 MAX_UNANSWERED = 10_000
+ASK_AGAIN_SECONDS = 5.0
 
 _decode_message: Decoder[Message] = Decoder(Message)
+_decode_answer: Decoder[Answer] = Decoder(Answer)
 
 
 class RunReader:
@@ -38,6 +41,8 @@ class RunReader:
         self._followers: dict[str, list[ref[RunFollower]]] = {}
         """They are held weakly, so a run that nobody waits for costs nothing."""
         self._unanswered: OrderedDict[RunFollower, None] = OrderedDict()
+        self._questions: dict[str, asyncio.Future[bytes | None]] = {}
+        """By their nonces."""
 
     async def start(self) -> Follower:
         """Followers get every record from now on, so call it before a submit."""
@@ -119,6 +124,25 @@ class RunReader:
                         return True
         return False
 
+    async def ask(self, question: Question, seconds: float) -> Answer:
+        """It is repeated, since an aggregator that takes over may pass it without an answer."""
+        await self.start()
+        loop = asyncio.get_running_loop()
+        answered = self._questions[question.nonce] = loop.create_future()
+        give_up = loop.time() + seconds
+        try:
+            while loop.time() < give_up:
+                await acknowledged([self.namespace.post(question)])
+                await asyncio.wait([answered], timeout=ASK_AGAIN_SECONDS)
+                if answered.done():
+                    return _decode_answer(answered.result())
+        finally:
+            del self._questions[question.nonce]
+        raise BusUnavailable(
+            f"No aggregator answered within {seconds:g} s. Check that they are running and "
+            "upgraded, and that they may write to `deltas`."
+        )
+
     def _add(self, follower: RunFollower) -> RunFollower:
         forget = partial(self._forget, follower.run)
         self._followers.setdefault(follower.run, []).append(ref(follower, forget))
@@ -132,6 +156,8 @@ class RunReader:
         # A call's last progress is sent before its result, and would be dropped after it.
         for record in sorted(records, key=lambda each: each.partition.topic != DELTAS.name):
             self._histories.note(record)
+            if (answered := self._questions.get(record.key)) and not answered.done():
+                answered.set_result(record.value)
             for each in self._followers.get(record.key, ()):
                 if follower := each():
                     follower.note(record)

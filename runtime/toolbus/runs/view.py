@@ -44,7 +44,12 @@ class RunView:
                 self.submitted = event
             case events.TurnStarted():
                 self.turns = event.turn
-            case events.TurnFinished() | events.CallUsage():
+            case (
+                events.TurnFinished()
+                | events.CallUsage()
+                | events.HistoryCompacted()
+                | events.CompactionFailed()
+            ):
                 self.usage += event.usage
             case events.RunFinished():
                 self.final = event.result
@@ -102,6 +107,7 @@ class RunView:
             submitted_at=self.submitted.at,
             turns=self.turns,
             calls=list(self.calls.values()),
+            new_conversation=self.submitted.new_conversation,
         )
 
     def waiting_on(self) -> list[str]:

@@ -11,6 +11,7 @@ from pydantic_core import from_json, to_json
 
 from toolbus.providers import Completion, Prompt, ProviderError
 from toolbus.wire.base import JsonObject
+from toolbus.wire.history import IMPORTED
 from toolbus.wire.transcript import Attachment, Bundle, CallStatus, ModelCall, Reply, UserMessage
 
 __all__ = ["ScriptedModel", "Seen", "SeenResult", "call"]
@@ -46,9 +47,9 @@ class Seen:
     results: list[SeenResult]
     """The results of the turn before, in call order."""
     all_results: list[SeenResult]
-    """The results of every turn since that message."""
+    """The results of every turn since that message, except those that a summary covers."""
     inputs: list[str]
-    """Every user message in the conversation."""
+    """Every user message in the conversation. After compaction, the first is the summary."""
     instructions: str
     tools: list[str]
 
@@ -73,7 +74,7 @@ class ScriptedModel:
     async def complete(self, prompt: Prompt) -> Completion:
         seen = _see(prompt)
         self.requests.append(seen)
-        step = self._step(sum(isinstance(entry, Reply) for entry in prompt.transcript))
+        step = self._step(_replies(prompt))
         answer = step(seen) if callable(step) else step
         if inspect.isawaitable(answer):
             answer = await answer
@@ -101,10 +102,19 @@ class ScriptedModel:
         return
 
 
+def _replies(prompt: Prompt) -> int:
+    """A reply that was imported took no step, and one that a summary covers did."""
+    shown = (entry for entry in prompt.transcript if isinstance(entry, Reply))
+    summarised = prompt.summary.replies if prompt.summary else 0
+    return summarised + sum(reply.model != IMPORTED for reply in shown)
+
+
 def _see(prompt: Prompt) -> Seen:
     transcript = prompt.transcript
     inputs = {n: entry for n, entry in enumerate(transcript) if isinstance(entry, UserMessage)}
     since = transcript[max(inputs) :]
+    # A summary that covers the latest message is followed by a copy of it.
+    summary = prompt.summary if max(inputs) == 1 else None
     bundles = [
         [
             SeenResult(
@@ -118,7 +128,8 @@ def _see(prompt: Prompt) -> Seen:
     return Seen(
         input=inputs[max(inputs)].text,
         attachments=inputs[max(inputs)].attachments,
-        turn=sum(isinstance(entry, Reply) for entry in since),
+        turn=sum(isinstance(entry, Reply) for entry in since)
+        + (summary.task_replies if summary else 0),
         results=bundles[-1] if bundles else [],
         all_results=[result for bundle in bundles for result in bundle],
         inputs=[message.text for message in inputs.values()],

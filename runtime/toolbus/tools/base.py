@@ -58,6 +58,7 @@ class Tool:
         self._checks = () if (check := settings["check"]) is None else check_guards("check", check)
         self.result_guards = check_guards("result_guards", settings["result_guards"])
         self.polling, self.offload_above = settings["polling"], settings["offload_above"]
+        self.sets_offload_above = "offload_above" in options
         self._schema = InputSchema(schema)
         self._code = code
         self.is_sync = not is_async(code)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from toolbus.errors import ConfigError
-from toolbus.wire.base import DAY, HOUR, JsonObject, Record, Value, describe_problems
+from toolbus.wire.base import DAY, FOREVER, HOUR, JsonObject, Record, Value, describe_problems
 
 
 class Price(Value):
@@ -58,13 +58,16 @@ class RunLimits(Value):
     approval_wait: float = Field(default=3 * DAY, gt=0)
     """Seconds until an unanswered approval is denied."""
     conversation_idle: float = Field(default=7 * DAY, gt=0)
-    """Seconds after its last run until a conversation is forgotten."""
+    """Seconds after its last run until a conversation is forgotten. `Limits` also takes None, which
+    keeps it until it is deleted."""
 
 
 class Limits(RunLimits, extra="forbid"):
     """Where a run is stopped. Unlike the stored form, it refuses a misspelt limit."""
 
     def __init__(self, **limits: Any) -> None:
+        if limits.get("conversation_idle", 0) is None:
+            limits["conversation_idle"] = FOREVER
         try:
             super().__init__(**limits)
         except ValidationError as error:
@@ -88,6 +91,13 @@ class Guards(Value):
     arguments: tuple[str, ...] = ()
     result: tuple[str, ...] = ()
     output: tuple[str, ...] = ()
+
+
+class CompactionSpec(Value):
+    is_on: bool = True
+    above_tokens: int | None = Field(default=None, ge=1)
+    keep_turns: int = Field(default=4, ge=0)
+    model: ModelSpec | None = None
 
 
 class AgentSpec(Record):
@@ -116,6 +126,8 @@ class AgentSpec(Record):
     tool_search: bool = False
     pinned: tuple[str, ...] = ()
     """With `tool_search`, the names and patterns that are shown without a search."""
+    compaction: CompactionSpec | None = None
+    """None if a release of format version 1 wrote the record, or passed it on."""
 
     @property
     def models(self) -> tuple[ModelSpec, ...]:

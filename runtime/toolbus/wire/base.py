@@ -14,6 +14,8 @@ MIB = 1024 * KIB
 MINUTE = 60
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+# The longest wait. Users write "for ever" as a huge number, and sums of those would overflow.
+FOREVER = 1000 * 365 * DAY
 
 JsonObject = dict[str, Any]
 

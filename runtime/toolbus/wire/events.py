@@ -43,6 +43,7 @@ class RunSubmitted(EventBase):
     context: JsonObject
     parent: str | None = None
     """The call of another agent that started it."""
+    new_conversation: bool = False
 
 
 class TurnStarted(EventBase):
@@ -69,6 +70,25 @@ class TurnFinished(EventBase):
     text: str
     usage: Usage
     streamed: bool = False
+
+
+class HistoryCompacted(AddedEvent):
+    """A model has summarised the start of the history, for the turns from this one on."""
+
+    type: Literal["history_compacted"] = "history_compacted"
+    turn: int
+    entries: int
+    """How many entries of the history the model now knows only from the summary."""
+    usage: Usage
+
+
+class CompactionFailed(AddedEvent):
+    """No summary could be made. The history and the model's view of it are unchanged."""
+
+    type: Literal["compaction_failed"] = "compaction_failed"
+    turn: int
+    message: str
+    usage: Usage
 
 
 class CallRequested(EventBase):
@@ -191,6 +211,8 @@ Event = (
     | TurnStarted
     | TurnRetrying
     | TurnFinished
+    | HistoryCompacted
+    | CompactionFailed
     | CallRequested
     | CallStarted
     | CallRetrying

@@ -8,6 +8,7 @@ turn               <run>-<stamp>-<turn>
 call               <turn>-<attempt>-<position>
 a call's child     <call>-<step>-<position>
 blob folder        <conversation key>-<when the conversation began, in milliseconds>
+blob on the bus    b<when it was made, in milliseconds, as 11 hex digits><24 hex digits of its hash>
 
 A run's id follows from its conversation's name and its idempotency key, so it comes again once the
 conversation has forgotten the run. The stamp is a number that tells such runs apart, and keeps the
@@ -21,9 +22,15 @@ import secrets
 import zlib
 from functools import lru_cache
 
+KEY_PATTERN = r"[0-9a-f]{20}"
 RUN_PATTERN = r"[0-9a-f]{20}-[0-9a-f]{12}"
 WORK_PATTERN = r"[0-9a-f]{20}(-[0-9a-f]{12}(-[0-9]{1,9}){0,16})?"
 FOLDER_PATTERN = r"[0-9a-f]{20}-[0-9]{1,16}"
+BUS_REFERENCE_PATTERN = r"b[0-9a-f]{35}"
+
+# A fork's folder is dated this far ahead. A sweep spares a folder whose time has not come, so the
+# history can be copied into it before its conversation exists.
+FORK_SECONDS = 600
 
 # A prime, and as large as the nine digits that an id allows for one number.
 MAX_STAMP = 999_999_937
@@ -66,6 +73,27 @@ def child_call_id(call: str, step: int, position: int) -> str:
 
 def blob_folder(key: str, began_at: float) -> str:
     return f"{key}-{int(began_at * 1000)}"
+
+
+def folder_time(folder: str) -> float:
+    return int(folder.rpartition("-")[2]) / 1000
+
+
+def blob_hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
+
+
+def blob_reference(data: bytes, made_at: float) -> str:
+    """The time tells a reader where to look. Unlike an offset, it is the same on every replay."""
+    return f"b{max(int(made_at * 1000), 0):011x}{blob_hash(data)}"
+
+
+def reference_time(reference: str) -> float:
+    return int(reference[1:12], 16) / 1000
+
+
+def reference_hash(reference: str) -> str:
+    return reference[12:]
 
 
 def child_conversation(call: str, folder: str) -> str:

@@ -10,7 +10,8 @@ from pydantic_core import from_json
 
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import KIB, Decoder, JsonObject, Record, Unreadable, Value
-from toolbus.wire.ids import FOLDER_PATTERN, MAX_STAMP, RUN_PATTERN, WORK_PATTERN
+from toolbus.wire.history import History, Summary
+from toolbus.wire.ids import FOLDER_PATTERN, KEY_PATTERN, MAX_STAMP, RUN_PATTERN, WORK_PATTERN
 from toolbus.wire.reports import Approval, Refusal
 from toolbus.wire.text import MAX_JSON_DEPTH, too_deep
 from toolbus.wire.tools import Route, ToolDefinition, ToolPolicy
@@ -52,6 +53,8 @@ class Message(Input):
     """A random number for each submit. If the sender gives none, the aggregator derives one."""
     derived: bool = False
     """toolbus derived the conversation's name for this tenant, so no other may use that name."""
+    history: tuple[Entry, ...] | None = None
+    """Entries with which a new conversation begins. A message that has some needs version 2."""
 
 
 class Cancel(Input):
@@ -66,6 +69,46 @@ class Delete(Input):
     kind: Literal["delete"] = "delete"
     stamp: Stamp | None = None
     """A random number. If the bus repeats this record, a later conversation is then spared."""
+
+
+class Question(Input):
+    """Changes nothing in its conversation, and is answered in `deltas`. The asker repeats it."""
+
+    v: int = 2
+    nonce: str = Field(max_length=64)
+    tenant: str | None = None
+    """If given, another tenant's conversation is treated as if it did not exist."""
+
+
+class Query(Question):
+    """Asks where the conversation's history is."""
+
+    kind: Literal["query"] = "query"
+
+
+class Fork(Question):
+    """Asks for the conversation's history to be copied, after which the target gets an `Adopt`."""
+
+    kind: Literal["fork"] = "fork"
+    to: str = Field(pattern=f"^{KEY_PATTERN}$")
+    before: str | None = None
+    """The first run to leave out."""
+
+
+class Adopt(Input):
+    """From the aggregator: begin the conversation with a history that is in its folder already."""
+
+    v: int = 2
+    kind: Literal["adopt"] = "adopt"
+    nonce: str
+    tenant: str | None = None
+    history: History
+    idle: float
+    """Seconds until it is forgotten, unless it gets a message."""
+    unknown_writes: tuple[str, ...] = ()
+    """The fingerprints of the source's unknown writes. To repeat one needs approval here too."""
+    has_stored_results: bool = False
+    is_unguarded: bool = False
 
 
 class Abort(Input):
@@ -87,6 +130,8 @@ class Takeover(Record):
 
     v: int = 2
     kind: Literal["takeover"] = "takeover"
+    stores_blobs: bool = False
+    """The aggregator can use `history` and `blobs`. This is in the log so that replays agree."""
 
 
 class Decision(Input):
@@ -150,6 +195,8 @@ class Claim(WorkerReport):
     """The executor's own view of this call. Where the catalog differed, the stricter wins."""
     arguments: JsonObject | None = None
     """What the executor will run with. Anything but what the model asked for is refused."""
+    reads_views: bool | None = None
+    """The model worker can follow a request's `view`. One of format version 1 cannot."""
     inquiry: Inquiry | None = None
     """If set, the worker asks only whether it should look at the job, and is granted no lease."""
 
@@ -195,6 +242,8 @@ class Plan(Value):
     repeats: int = 0
     offload: bool = False
     """Whether the model could read a result back from the blob store."""
+    store: bool | None = None
+    """Whether it could read one back from the bus."""
 
     def arguments_or(self, asked: JsonObject) -> JsonObject:
         return asked if self.arguments is None else self.arguments
@@ -216,7 +265,7 @@ class Turn(WorkerReport):
     plans: tuple[Plan, ...] = ()
     """One for each of the reply's calls."""
     prefix: Prefix | None = None
-    """Set when this turn pinned it."""
+    """Set when this turn pinned it, or added `read_result` to it."""
     streamed: bool = False
     """Whether pieces of its text were sent to `deltas`."""
     output: JsonObject | None = None
@@ -237,6 +286,20 @@ class Turn(WorkerReport):
         return self
 
 
+class Compacted(WorkerReport):
+    """One step of compaction, within a turn. It has either a summary or a problem."""
+
+    v: int = 2
+    kind: Literal["compacted"] = "compacted"
+    number: int
+    """It counts from 1 in each attempt, so that a repeat can be recognised."""
+    usage: Usage = Usage()
+    summary: Summary | None = None
+    start: int = 0
+    """The position of the first entry that the summary does not cover."""
+    problem: str | None = None
+
+
 class Published(WorkerReport):
     """Says that the turn's calls are in their topics."""
 
@@ -251,6 +314,8 @@ class TurnFailed(WorkerReport):
     retry_after: float | None = None
     tried: bool = True
     """False if the worker has not called the provider, because that has been failing."""
+    prefix: Prefix | None = None
+    """What the model was given, if that is not the pinned prefix."""
 
 
 Outcome = Literal["ok", "error", "invalid", "refused", "crashed", "timeout", "interrupted"]
@@ -267,7 +332,7 @@ class Result(WorkerReport):
     whole_bytes: int | None = None
     """The result's size, if `content` is only its start."""
     folder: str | None = Field(default=None, pattern=f"^{FOLDER_PATTERN}$")
-    """Where in the blob store the whole result was put."""
+    """Where the whole result was put, in the blob store or on the bus."""
 
 
 class StepReport(WorkerReport):
@@ -289,6 +354,9 @@ InboxRecord = (
     Message
     | Cancel
     | Delete
+    | Query
+    | Fork
+    | Adopt
     | Abort
     | Decision
     | ChildReport
@@ -298,6 +366,7 @@ InboxRecord = (
     | Release
     | Undeliverable
     | Turn
+    | Compacted
     | Published
     | TurnFailed
     | Result

@@ -23,6 +23,7 @@ ModelFailure = Literal[
 RunFailure = Literal[
     ModelFailure, "invalid_output", "unknown_tool", "missing_code", "wrong_tenant", "worker_lost",
     "queue_full", "not_resumable", "undeliverable", "data_loss", "internal_error",
+    "compaction_failed", "history_lost", "conversation_exists",
 ]  # fmt: skip
 RunReason = Literal[StopReason, CancelReason, RunFailure]
 
@@ -86,7 +87,7 @@ class CallReport(Value):
     effect: Effect | None = None
     turn: int = 0
     repeats: int = 0
-    """How many earlier turns of the run made the same call."""
+    """How many earlier turns of the run made the same call, since it last made progress."""
     result_bytes: int | None = None
     requested_at: float | None = None
     finished_at: float | None = None
@@ -114,3 +115,5 @@ class RunResult(Value):
     submitted_at: float | None = None
     finished_at: float | None = None
     calls: list[CallReport] = []
+    new_conversation: bool = False
+    """The run began its conversation, so the model remembered no earlier run."""

@@ -23,6 +23,7 @@ class Topic:
     """None means as many as `inbox` has."""
     queue: bool = False
     """One group reads it, and needs no record again once it has committed past it."""
+    holds_blobs: bool = False
 
     @property
     def compacted(self) -> bool:
@@ -38,11 +39,14 @@ class Topic:
         }
         if self.retention is None:
             # The lag must outlast the longest restore, or a restore could miss a snapshot.
-            return shared | {
+            compaction = {
                 "cleanup.policy": "compact",
                 "min.compaction.lag.ms": str(HOUR * 1000),
                 "segment.ms": str(HOUR * 1000),
             }
+            # Kafka otherwise compacts only a log that is half new, and erased blobs would stay.
+            erasure = {"max.compaction.lag.ms": str(DAY * 1000)} if self.holds_blobs else {}
+            return shared | compaction | erasure
         return shared | {"cleanup.policy": "delete", "retention.ms": f"{self.retention * 1000:.0f}"}
 
 
@@ -52,13 +56,19 @@ MODEL_REQUESTS = Topic(
 )
 SIGNALS = Topic("signals", "worker", "Answers to claims, and orders to stop", HOUR)
 EVENTS = Topic("events", "run id", "What happened, numbered per run", 14 * DAY)
-DELTAS = Topic("deltas", "run id", "Streamed text and tool progress; best effort", HOUR)
+DELTAS = Topic(
+    "deltas", "run id or nonce", "Streamed text, tool progress and answers; best effort", HOUR
+)
 SNAPSHOTS = Topic("snapshots", "conversation key@offset", "The aggregator's state")
 TOOLS = Topic("tools", "tool name", "The catalog of tools", partitions=1)
 AGENTS = Topic("agents", "agent name", "The catalog of agents", partitions=1)
 DEAD_LETTERS = Topic(
     "dead-letters", "topic:partition:offset", "Records nobody could read", 30 * DAY, partitions=1
 )
+
+_BLOB_KEY = "folder/reference/piece"
+HISTORY = Topic("history", _BLOB_KEY, "Conversations' histories", holds_blobs=True)
+BLOBS = Topic("blobs", _BLOB_KEY, "Large results", holds_blobs=True)
 
 CORE_TOPICS = (
     INBOX,
@@ -71,6 +81,9 @@ CORE_TOPICS = (
     AGENTS,
     DEAD_LETTERS,
 )
+
+# A namespace of format version 1 lacks these, and works without them until they are created.
+BLOB_TOPICS = (HISTORY, BLOBS)
 
 AGGREGATOR_GROUP = "aggregator"
 MODEL_WORKER_GROUP = "model-worker"

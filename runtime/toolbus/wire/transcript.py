@@ -68,6 +68,11 @@ class Bundle(Value):
 Entry = Annotated[UserMessage | Reply | Bundle, Field(discriminator="role")]
 
 
+def with_tail(entries: tuple[Entry, ...], tail: tuple[Entry, ...] | None) -> tuple[Entry, ...]:
+    """The entries, with `tail` in place of as many of the last ones."""
+    return (*entries[: -len(tail)], *tail) if tail else entries
+
+
 class Prefix(Value):
     """Pinned at a conversation's first turn, because a change voids caches and thinking blocks."""
 

@@ -1,4 +1,4 @@
-"""What workers are sent: requests, calls and signals. Also the record of a dead letter."""
+"""What workers are sent: requests, calls and signals. Also answers to clients, and dead letters."""
 
 from typing import Annotated, Any, Literal
 
@@ -6,6 +6,7 @@ from pydantic import Field
 
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject, Record, Value
+from toolbus.wire.history import History, ViewReference
 from toolbus.wire.ids import FOLDER_PATTERN, WORK_PATTERN
 from toolbus.wire.inbox import Plan
 from toolbus.wire.transcript import CallOutput, Entry, ModelCall, Prefix
@@ -27,7 +28,7 @@ class Job(Record):
 class AgentJob(Job):
     agent: AgentSpec
     prefix: Prefix | None = None
-    """Absent when the worker is to pin one."""
+    """Absent when it goes by reference, or when the worker is to pin one."""
     folder: str
     """The folder of the conversation's blobs."""
 
@@ -38,13 +39,14 @@ class ModelRequest(AgentJob):
     model: int = Field(ge=0)
     """0 for the agent's model, 1 for its first fallback, and so on."""
     transcript: tuple[Entry, ...]
+    view: ViewReference | None = None
+    """Absent when `transcript` is all that the model is to see, and nothing can be stored."""
 
 
 class ScreenRequest(AgentJob):
     """A step's calls. They go to a model worker, which has the catalog and the agent's code."""
 
     kind: Literal["screen_request"] = "screen_request"
-    prefix: Prefix
     calls: tuple[ModelCall, ...]
 
 
@@ -66,6 +68,8 @@ class ToolCall(Job):
     """Whether it must be claimed, whatever the executor's own view of the tool."""
     folder: str | None = Field(default=None, pattern=f"^{FOLDER_PATTERN}$")
     """Where in the blob store a large result may go."""
+    bus_folder: str | None = Field(default=None, pattern=f"^{FOLDER_PATTERN}$")
+    """Where on the bus it may go otherwise."""
     resumption: Resumption | None = None
 
 
@@ -77,6 +81,7 @@ def tool_call(plan: Plan, arguments: JsonObject, folder: str, **job: Any) -> Too
         arguments=arguments,
         claim=plan.policy.needs_claim,
         folder=folder if plan.offload else None,
+        bus_folder=folder if plan.store else None,
         **job,
     )
 
@@ -91,6 +96,18 @@ class Signal(Record):
     verdict: Literal["granted", "refused", "parked", "stop"]
     inquiry: bool | None = None
     """True if it answers an inquiry. Aggregators of format version 1 refuse them all."""
+
+
+class Answer(Record):
+    """The aggregator's answer to a query or a fork. It goes to `deltas`, with the nonce as key."""
+
+    v: int = 2
+    kind: Literal["answer"] = "answer"
+    nonce: str
+    history: History | None = None
+    refusal: Literal["no_conversation", "no_run", "exists", "failed"] | None = None
+    cause: str | None = None
+    """Why a fork has failed."""
 
 
 class DeadLetter(Record):

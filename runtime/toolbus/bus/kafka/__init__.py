@@ -3,19 +3,32 @@
 import asyncio
 import os
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from weakref import WeakSet
 
-from toolbus.bus.base import Follower, Member, Partition, Reader, Span, Subscription, TopicFacts
+from toolbus.bus.base import (
+    Delivery,
+    Follower,
+    Member,
+    Partition,
+    Reader,
+    Span,
+    Subscription,
+    TopicFacts,
+)
 from toolbus.bus.kafka.admin import Admin
 from toolbus.bus.kafka.cluster import Cluster
 from toolbus.bus.kafka.consumers import KafkaFollower, KafkaSubscription
 from toolbus.bus.kafka.security import Security
 from toolbus.bus.kafka.sender import Sender
+from toolbus.wire.base import KIB, MIB
 from toolbus.wire.topics import Topic
 
 # A broker answers a fetch within half a second, also when it has no record to give.
 SILENCE_SECONDS = 5.0
+# What a scan looks for is usually among its first records, so its fetches start small.
+FIRST_FETCH_BYTES = 32 * KIB
+LARGEST_FETCH_BYTES = 4 * MIB
 
 
 class KafkaBus:
@@ -70,6 +83,19 @@ class KafkaBus:
     def follow(self, starts: Mapping[Partition, int], reader: Reader) -> Follower:
         self._consumers.add(follower := KafkaFollower(self._cluster, starts, reader))
         return follower
+
+    async def scan(
+        self, partition: Partition, prefix: str, since: float, until: float
+    ) -> AsyncGenerator[Delivery]:
+        offset, size = await self._admin.offset_at(partition, since), FIRST_FETCH_BYTES
+        while offset is not None:
+            records, offset = await self._admin.fetch(partition, offset, size)
+            for record in records:
+                if record.at > until:
+                    return
+                if record.key.startswith(prefix):
+                    yield record
+            size = min(size * 4, LARGEST_FETCH_BYTES)
 
     def subscribe(self, group: str, topics: Sequence[str], member: Member) -> Subscription:
         self._consumers.add(subscription := KafkaSubscription(self._cluster, group, topics, member))

@@ -12,9 +12,9 @@ from typing import TypeVar
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from toolbus.bus.base import Partition, Span, TopicFacts
+from toolbus.bus.base import Delivery, Partition, Span, TopicFacts
 from toolbus.bus.kafka import defects
-from toolbus.bus.kafka.cluster import Cluster
+from toolbus.bus.kafka.cluster import Cluster, as_delivery
 from toolbus.bus.kafka.security import PREFIX, NoToken
 from toolbus.errors import BusUnavailable, ConfigError, NotFound, ToolbusError
 from toolbus.wire.topics import Topic
@@ -212,6 +212,23 @@ class Admin:
             await self._query(lambda clients: clients.offsets.end_offsets(asked)) if asked else {}
         )
         return {self._cluster.from_kafka(each): end for each, end in ends.items()}
+
+    async def offset_at(self, partition: Partition, time: float) -> int | None:
+        """Return the offset of the first record from that time on, or None if there is none."""
+        await self.partition_count(partition.topic, at_least=partition.number + 1)
+        asked = {(source := self._cluster.to_kafka(partition)): int(max(time, 0) * 1000)}
+        found = await self._query(lambda clients: clients.offsets.offsets_for_times(asked))
+        return found[source].offset if found[source] else None
+
+    async def fetch(
+        self, partition: Partition, offset: int, size: int
+    ) -> tuple[list[Delivery], int | None]:
+        """Return about `size` bytes of records, and the next offset unless they were the last."""
+        source = self._cluster.to_kafka(partition)
+        records, next_offset = await self._query(
+            lambda clients: defects.fetch_once(clients.offsets, source, offset, size)
+        )
+        return [as_delivery(partition, record) for record in records], next_offset
 
     async def partition_count(self, topic: str, at_least: int = 1) -> int:
         """Count the topic's partitions. Retry briefly, as brokers learn of new topics late."""

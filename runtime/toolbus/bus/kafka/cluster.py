@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiokafka import TopicPartition
+from aiokafka import ConsumerRecord, TopicPartition
 
-from toolbus.bus.base import Partition
+from toolbus.bus.base import Delivery, Partition
 from toolbus.bus.kafka.defects import REQUEST_TIMEOUT_MS
 from toolbus.errors import ConfigError
 
@@ -46,3 +46,8 @@ class Cluster:
 
     def from_kafka(self, partition: TopicPartition) -> Partition:
         return Partition(self.shorten(partition.topic), partition.partition)
+
+
+def as_delivery(partition: Partition, record: ConsumerRecord) -> Delivery:
+    key = (record.key or b"").decode(errors="replace")
+    return Delivery(partition, record.offset, key, record.value, record.timestamp / 1000)

@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 
 from toolbus.bus.base import Delivery, Member, Partition, Progress, Reader
 from toolbus.bus.kafka import defects
-from toolbus.bus.kafka.cluster import Cluster
+from toolbus.bus.kafka.cluster import Cluster, as_delivery
 from toolbus.wire.base import MIB
 
 log = logging.getLogger(__name__)
@@ -88,16 +88,7 @@ class _Polling(ABC):
             records: list[Delivery] = []
             for source, fetched in (await polling.poll()).items():
                 partition = self._cluster.from_kafka(source)
-                records += (
-                    Delivery(
-                        partition,
-                        record.offset,
-                        (record.key or b"").decode(errors="replace"),
-                        record.value,
-                        record.timestamp / 1000,
-                    )
-                    for record in fetched
-                )
+                records += (as_delivery(partition, record) for record in fetched)
             await self._take(consumer, records)
             # A poll that finds records waiting does not yield, and heartbeats share the loop.
             await asyncio.sleep(0)

@@ -10,10 +10,13 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.conn import create_conn
+from aiokafka.consumer.fetcher import READ_UNCOMMITTED, PartitionRecords
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.default_records import DefaultRecordBatch
+from aiokafka.record.memory_records import MemoryRecords
 
 # One lock guards all of a client's connection attempts, so a frozen broker holds the others up
 # for this long. It must stay above the time that a rebalance may take.
@@ -95,6 +98,32 @@ async def topic_configs(admin: AIOKafkaAdminClient, topics: list[str]) -> dict[s
         for response in await admin.describe_configs(resources)
         for _, _, _, topic, settings in response.resources
     }
+
+
+async def fetch_once(
+    consumer: AIOKafkaConsumer, source: TopicPartition, offset: int, size: int
+) -> tuple[list[Any], int | None]:
+    """Fetch from any offset, and return the records and the next offset unless that is the end.
+
+    A consumer can do so only by seeking, one place at a time, and behind its fetch in flight.
+    """
+    client = consumer._client
+    await client._wait_on_metadata(source.topic)
+    leader = client.cluster.leader_for_partition(source)
+    if leader in (None, -1):
+        raise errors.LeaderNotAvailableError()
+    wanted = [(source.topic, [(source.partition, offset, size)])]
+    response = await client.send(leader, FetchRequest(0, 0, size, READ_UNCOMMITTED, wanted))
+    ((_, ((_, code, end, *_, data),)),) = response.topics
+    if code == errors.OffsetOutOfRangeError.errno:
+        return [], None
+    if code:
+        raise errors.for_code(code)(source.topic)
+    fetched = PartitionRecords(
+        source, MemoryRecords(data), None, offset, None, None, True, READ_UNCOMMITTED
+    )
+    records = list(fetched)
+    return records, fetched.next_fetch_offset if offset < fetched.next_fetch_offset < end else None
 
 
 async def try_connection(host: str, port: int, security: dict[str, Any]) -> None:

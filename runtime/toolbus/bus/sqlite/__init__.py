@@ -5,9 +5,10 @@ import logging
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 
 from toolbus.bus.base import (
+    Delivery,
     Follower,
     Member,
     Partition,
@@ -109,6 +110,16 @@ class SqliteBus:
 
     def follow(self, starts: Mapping[Partition, int], reader: Reader) -> Follower:
         return SqliteFollower(self._store, starts, reader, self._consumers)
+
+    async def scan(
+        self, partition: Partition, prefix: str, since: float, until: float
+    ) -> AsyncGenerator[Delivery]:
+        if partition not in self._store.ends:
+            raise NotFound(f"Topic {partition.topic} does not exist.")
+        # A caller may read thousands of blobs in a row, and everything else shares its loop.
+        await asyncio.sleep(0)
+        for record in self._store.find(partition, prefix, since, until):
+            yield record
 
     def subscribe(self, group: str, topics: Sequence[str], member: Member) -> Subscription:
         shared = self._groups.setdefault(group, Group(group, self._store))

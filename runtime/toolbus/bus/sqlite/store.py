@@ -1,6 +1,7 @@
 """The SQLite file: its tables, and every statement run against them."""
 
 import sqlite3
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -148,6 +149,14 @@ class Store:
                 break
         rows.close()
         return records
+
+    def find(self, partition: Partition, prefix: str, since: float, until: float) -> list[Delivery]:
+        rows = self._db.execute(
+            "SELECT offset, key, value, at FROM records WHERE compacted AND partition = ? "
+            "AND key >= ? AND key < ? AND at BETWEEN ? AND ?",
+            [self._ids[partition], prefix, prefix + chr(sys.maxunicode), since, until],
+        )
+        return [Delivery(partition, *row) for row in rows]
 
     def committed(self, group: str) -> dict[Partition, int]:
         query = "SELECT partition, offset FROM commits WHERE consumer_group = ?"

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Header, Query, Response
 from pydantic import Base64Bytes, BaseModel, Field, StrictBool
 from sse_starlette import EventSourceResponse
 
+from toolbus.client import TurnPrompt
 from toolbus.client.client import follower_of, post
 from toolbus.client.messages import MAX_NAME_CHARS
 from toolbus.errors import NotFound
@@ -44,6 +45,8 @@ class Submission(BaseModel, extra="forbid", use_attribute_docstrings=True):
     context: JsonObject | None = None
     attachments: list[File] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
     repin: StrictBool = False
+    history: list[JsonObject] | None = None
+    """Entries, as a conversation's history gives them, with which a new conversation begins."""
     wait: StrictBool | Annotated[float, Field(ge=0, le=WAIT_SECONDS, strict=True)] = False
     """Seconds to wait for the run's end. True is 300."""
 
@@ -98,6 +101,7 @@ async def submit_run(
         id=idempotency_key,
         context=context,
         repin=body.repin,
+        history=body.history,
     )
     follower = follower_of(handle)
     if idempotency_key:
@@ -155,6 +159,14 @@ async def list_runs(
 async def get_run(id: str, caller: Reader, backend: Back) -> Run:
     """The run as it stands, open calls included."""
     return _run_of(await backend.view_for(caller, id))
+
+
+@router.get("/{id}/prompt")
+async def get_prompt(
+    id: str, caller: Reader, backend: Back, turn: Annotated[int | None, Query(ge=1)] = None
+) -> TurnPrompt:
+    """What the model was given at one turn, or at the last."""
+    return await backend.client.prompt(id, turn, tenant=caller.tenant)
 
 
 @router.get(

@@ -6,13 +6,15 @@ the commands that come back (outbox.py), arms timers (timer_service.py) and writ
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import groupby
 
-from toolbus.blobs import Blobs
-from toolbus.bus import Delivery, Partition
+from toolbus.blobs import Blobs, BusBlobs
+from toolbus.bus import Delivery, Partition, Unsendable
+from toolbus.errors import ConfigError
 from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
 from toolbus.namespace.catalogs import Losses
 from toolbus.namespace.namespace import record_layout
@@ -20,7 +22,9 @@ from toolbus.roles.aggregator.measuring import gauge_conversations, gauge_groups
 from toolbus.roles.aggregator.owner import PartitionOwner, Shared
 from toolbus.roles.role import Role
 from toolbus.telemetry import metrics
-from toolbus.wire.topics import AGGREGATOR_GROUP, INBOX
+from toolbus.wire.topics import AGGREGATOR_GROUP, BLOB_TOPICS, INBOX
+
+log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -31,8 +35,9 @@ async def aggregator(
         await agents.announce_keys(namespace.keyring)
     if not namespace.may_create:
         await record_layout(namespace)
+    stores_blobs = await _can_store_blobs(namespace)
     async with ToolCatalog(namespace.bus) as tools, Losses(namespace.bus) as losses:
-        member = _Aggregator(namespace, accept_loss, blobs, tools, losses)
+        member = _Aggregator(namespace, accept_loss, blobs, stores_blobs, tools, losses)
         try:
             with (
                 metrics.gauging(member.gauge),
@@ -43,19 +48,44 @@ async def aggregator(
             await member.close()
 
 
+async def _can_store_blobs(namespace: Namespace) -> bool:
+    counts, needed = await namespace.bus.topics(), namespace.partitions[INBOX.name]
+    try:
+        for topic in BLOB_TOPICS:
+            if counts.get(topic.name) != needed:
+                raise ConfigError(f"There is no topic {topic.name} with {needed} partitions.")
+            await BusBlobs(namespace, topic).probe()
+    except (ConfigError, Unsendable) as error:
+        log.warning(
+            "Conversations stay within 7 MiB, and are not compacted. %s Apply what "
+            "`toolbus topics plan APP` prints, and restart the aggregators.",
+            error,
+        )
+        return False
+    return True
+
+
 class _Aggregator(Role):
     def __init__(
         self,
         namespace: Namespace,
         accept_loss: bool,
         blobs: Blobs | None,
+        stores_blobs: bool,
         tools: ToolCatalog,
         losses: Losses,
     ) -> None:
         self._owners: dict[Partition, PartitionOwner] = {}
         self._subscription = namespace.bus.subscribe(AGGREGATOR_GROUP, [INBOX.name], self)
         self._shared = Shared(
-            namespace, self._subscription, losses, accept_loss, blobs, tools.entries, self._replace
+            namespace,
+            self._subscription,
+            losses,
+            accept_loss,
+            blobs,
+            stores_blobs,
+            tools.entries,
+            self._replace,
         )
         losses.on_declared = self._check_declarations
 

@@ -32,6 +32,9 @@ class Conversations:
         """The conversations that have changed since the checkpoint, and at which position."""
         self._namespace, self._checkpoints = namespace, checkpoints
         self._upgraded = checkpoints.latest.upgraded
+        self.stores_blobs = checkpoints.latest.stores_blobs
+        self.folded_until = 0.0
+        """When the last record that this owner has folded was appended."""
         self._last: Delivery | str | None = checkpoints.latest.last_record
         """The record before `offset`, or its hash. It is hashed only when somebody asks."""
 
@@ -45,7 +48,9 @@ class Conversations:
 
     @property
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(last_record=self.last_record, upgraded=self._upgraded)
+        return Checkpoint(
+            last_record=self.last_record, upgraded=self._upgraded, stores_blobs=self.stores_blobs
+        )
 
     def contradicts(self, delivery: Delivery) -> bool:
         """Whether another record now lies where the last one was folded from."""
@@ -54,6 +59,7 @@ class Conversations:
 
     def pass_record(self, delivery: Delivery) -> None:
         self.offset, self._last = delivery.offset + 1, delivery
+        self.folded_until = delivery.at
 
     def skip_to(self, offset: int) -> None:
         self.offset, self._last = offset, None
@@ -72,13 +78,16 @@ class Conversations:
     def fold(self, record: InboxRecord | Takeover, delivery: Delivery) -> list[Command] | None:
         """The commands to send, or None if the record had no effect at all."""
         if isinstance(record, Takeover):
-            self._upgraded = True
+            # There is no way back, since conversations refer to their blobs from now on.
+            self._upgraded, self.stores_blobs = True, self.stores_blobs or record.stores_blobs
             return None
         key, position = conversation_key(record.id), self.generation * GENERATION + delivery.offset
         if self._checkpoints.covers(key, position):
             return None
         before = load(self.by_key.get(key))
-        place = Place(self.partition.number, position, delivery.at, not self._upgraded)
+        place = Place(
+            self.partition.number, position, delivery.at, not self._upgraded, self.stores_blobs
+        )
         after, commands = step(before, record, place)
         if commands and isinstance(commands[0], FoldFailed):
             log.error("The fold failed on a record", exc_info=commands[0].error)

@@ -11,10 +11,21 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from toolbus.blobs import Blobs
+from toolbus.blobs import Blobs, BusBlobs
+from toolbus.blobs.history import HistoryBlobs
 from toolbus.bus import Partition, TooLarge, Unsendable
-from toolbus.fold.commands import Command, DeleteBlobs, SendCall, SendSignal
+from toolbus.fold.commands import (
+    Command,
+    CopyHistory,
+    DeleteBlobs,
+    SendAnswer,
+    SendCall,
+    SendSignal,
+    StoreBlob,
+)
 from toolbus.namespace import Namespace
+from toolbus.roles.aggregator.forks import Forks
+from toolbus.roles.aggregator.references import LEFT_OUT, Sequencer
 from toolbus.wire import events
 from toolbus.wire.base import MIB, encode
 from toolbus.wire.events import AddedEvent, CallFinished, Event, EventBase, EventBatch, RunFinished
@@ -22,7 +33,7 @@ from toolbus.wire.ids import conversation_key
 from toolbus.wire.inbox import Abort, Input, Message, Undeliverable
 from toolbus.wire.reports import CallReport, RunResult
 from toolbus.wire.text import shorten
-from toolbus.wire.topics import EVENTS, MODEL_REQUESTS, SIGNALS
+from toolbus.wire.topics import BLOB_TOPICS, EVENTS, MODEL_REQUESTS, SIGNALS
 from toolbus.wire.work import ModelRequest, ScreenRequest
 
 log = logging.getLogger(__name__)
@@ -45,7 +56,6 @@ HOLD_SECONDS = 0.1
 
 KEPT_CHARS = 2000
 KEPT_CALLS = 100
-LEFT_OUT = {"(left out)": "too large for the events topic"}
 
 
 class Outbox:
@@ -55,8 +65,15 @@ class Outbox:
         self._held: dict[str, list[Event]] = {}
         self._releasing: asyncio.TimerHandle | None = None
         self._follow_ups: dict[asyncio.Future[None], Callable[[Unsendable], None]] = {}
+        self._on_bus = {topic: BusBlobs(namespace, topic) for topic in BLOB_TOPICS}
+        self._sequencer = Sequencer(HistoryBlobs(namespace, 0), lambda each: self._send([each]))
+        self._forks = Forks(namespace, blobs)
+        self._deleted: set[str] = set()
 
     def send(self, commands: Iterable[Command]) -> None:
+        self._send(each for each in commands if not self._sequencer.holds_back(each))
+
+    def _send(self, commands: Iterable[Command]) -> None:
         awaited: dict[str, None] = {}
         for command in commands:
             if isinstance(command, EventBase):
@@ -82,8 +99,10 @@ class Outbox:
             case SendCall(route, call):
                 ack = self._namespace.send_call(route, call)
                 self.track(ack, partial(self._fail_job, call.id, call.attempt))
-            case DeleteBlobs(folder) if self._blobs:
-                self.track(asyncio.ensure_future(_delete(self._blobs, folder)))
+            case SendAnswer(conversation, answer):
+                self.track(self._namespace.send_answer(conversation, answer))
+            case StoreBlob() | CopyHistory() | DeleteBlobs():
+                self._change_blobs(command)
             case Input():
                 # The record goes to a sub-agent or comes from one. If it is refused, the calling
                 # agent's run is the one that would be left waiting.
@@ -92,13 +111,37 @@ class Outbox:
                     self._namespace.post(command), partial(self._abort, waiting or command.id)
                 )
 
+    def _change_blobs(self, command: StoreBlob | CopyHistory | DeleteBlobs) -> None:
+        match command:
+            case StoreBlob(topic, folder, reference, data):
+                for ack in self._on_bus[topic].send(folder, reference, data):
+                    self.track(ack, _raise)
+                    self._sequencer.note_store(folder, ack)
+            case CopyHistory():
+                self._forks.start(command)
+            case DeleteBlobs(folder, on_bus):
+                if on_bus:
+                    self._deleted.add(folder)
+                if self._blobs:
+                    self.track(asyncio.ensure_future(_delete(self._blobs, folder)))
+
+    def take_deleted(self) -> set[str]:
+        """The folders on the bus that the fold has given up since this was last called."""
+        deleted, self._deleted = self._deleted, set()
+        return deleted
+
     def _release(self) -> None:
-        self.abandon()
+        self._cancel_release()
         held, self._held = self._held, {}
         for run, batch in held.items():
             self._send_events(run, batch)
 
     def abandon(self) -> None:
+        self._cancel_release()
+        self._sequencer.abandon()
+        self._forks.abandon()
+
+    def _cancel_release(self) -> None:
         if self._releasing:
             self._releasing.cancel()
             self._releasing = None
@@ -143,8 +186,10 @@ class Outbox:
     async def flush(self) -> None:
         """Wait for what was sent before this call. What can never be sent fails its work.
 
-        Raises `Unsendable` if `events` takes no record at all, since no run could then be seen.
+        Raises `Unsendable` if `events` takes no record at all, since no run could then be seen,
+        or if a blob is refused, since a snapshot would then refer to what does not exist.
         """
+        await self._sequencer.flush()
         self._release()
         pending = list(self._pending)
         for ack in pending:
@@ -159,6 +204,10 @@ class Outbox:
             self._follow_ups.pop(ack, None)
         done = set(pending)
         self._pending = [ack for ack in self._pending if ack not in done]
+
+
+def _raise(error: Unsendable) -> None:
+    raise error
 
 
 def _encode_batch(batch: tuple[Event, ...]) -> bytes:

@@ -15,6 +15,7 @@ from toolbus.namespace.catalogs import NEXT_STEP, Losses
 from toolbus.roles.aggregator import measuring
 from toolbus.roles.aggregator.checkpoints import Checkpoints, SnapshotsRefused
 from toolbus.roles.aggregator.conversations import Conversations
+from toolbus.roles.aggregator.erasure import Eraser
 from toolbus.roles.aggregator.outbox import Outbox
 from toolbus.roles.aggregator.recovery import accept_loss
 from toolbus.roles.aggregator.snapshots import Kept
@@ -45,6 +46,7 @@ class Shared:
     losses: Losses
     accept_loss: bool
     blobs: Blobs | None
+    stores_blobs: bool
     tools: Collection[str]
     replace_owner: Callable[[Partition], None]
 
@@ -59,11 +61,19 @@ class PartitionOwner:
         self._shared, self._partition = shared, partition
         self._bus, self._subscription = shared.namespace.bus, shared.subscription
         self._uncounted: list[Command] = []
+        self._deleted: set[str] = set()
+        """Folders to erase once the checkpoint that is being written is stored."""
         self._clock = asyncio.get_running_loop().time
         self._unsaved_since: float | None = self._clock()
         self._outbox = Outbox(shared.namespace, shared.blobs)
         self._timers = TimerService(self.by_key, shared.namespace.post)
         self._checkpoints = Checkpoints(self._bus, partition.number)
+        self._eraser = Eraser(
+            shared.namespace,
+            partition.number,
+            self.by_key,
+            lambda: self._conversations.folded_until,
+        )
         self._checkpointing = asyncio.Lock()
         self._moved = asyncio.Event()
         self._is_restored = self._has_lost_data = False
@@ -97,7 +107,11 @@ class PartitionOwner:
 
     async def hand_over(self) -> None:
         """A last checkpoint spares the next owner a replay. Nothing depends on it."""
-        await asyncio.wait([self._spawn(self._checkpoint)], timeout=HANDOVER_SECONDS)
+        await asyncio.wait([self._spawn(self._finish)], timeout=HANDOVER_SECONDS)
+
+    async def _finish(self) -> None:
+        await self._checkpoint()
+        await self._eraser.finish()
 
     def abandon(self) -> None:
         self._timers.cancel()
@@ -168,7 +182,8 @@ class PartitionOwner:
             self._halt(f"{loss.cause}. {NEXT_STEP}")
             return
         self._takeover_offset = (await self._bus.ends([self._partition]))[self._partition]
-        await self._bus.send(self._partition, "", shared.namespace.keyring.sign(encode(Takeover())))
+        takeover = encode(Takeover(stores_blobs=shared.stores_blobs))
+        await self._bus.send(self._partition, "", shared.namespace.keyring.sign(takeover))
         if loss:
             log.error("Failing the open runs of %s, because %s", self._name, loss.cause)
             await accept_loss(
@@ -182,6 +197,8 @@ class PartitionOwner:
         self.check_declarations()
         self._spawn(self._keep_checkpointing)
         self._spawn(self._keep_sweeping)
+        if shared.stores_blobs:
+            self._spawn(self._keep_erasing)
 
     async def _missing_records(self) -> str | None:
         """Describe the loss, if the partition has fewer records than have been folded."""
@@ -268,6 +285,7 @@ class PartitionOwner:
         conversations, covered = self._conversations, len(self._uncounted)
         position, facts = conversations.position, conversations.checkpoint
         changes = {key: (at, self.by_key.get(key)) for key, at in conversations.changed_at.items()}
+        self._deleted |= self._outbox.take_deleted()
         # Commands first: a snapshot says that its records need never be folded again.
         await self._outbox.flush()
         try:
@@ -284,12 +302,20 @@ class PartitionOwner:
         self.by_key.update((k, stored[k]) for k in stored if k not in conversations.changed_at)
         measuring.count(self._uncounted[:covered], self._shared.tools)
         del self._uncounted[:covered]
+        self._eraser.report(self._deleted)
+        self._deleted = set()
         return True
 
     async def _keep_sweeping(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             await self._checkpoints.sweep(self._timers.now or 0)
+
+    async def _keep_erasing(self) -> None:
+        # Only what has been folded shows which conversations are gone.
+        while self._conversations.offset <= self._takeover_offset:
+            await asyncio.sleep(CHECKPOINT_SECONDS)
+        await self._eraser.keep_sweeping()
 
     def _resume(self) -> None:
         if not self._has_lost_data:

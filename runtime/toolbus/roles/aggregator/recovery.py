@@ -14,7 +14,7 @@ from toolbus.bus import Bus, Delivery, Partition, Span, read_spans
 from toolbus.errors import ConfigError
 from toolbus.fold import texts
 from toolbus.fold.aborts import DATA_LOSS, after_loss
-from toolbus.fold.commands import Command
+from toolbus.fold.commands import AddReports, Command, DeleteBlobs, StoreBlob
 from toolbus.fold.draft import Place
 from toolbus.fold.state import Conversation
 from toolbus.roles.aggregator.checkpoints import Checkpoints
@@ -68,15 +68,17 @@ async def accept_loss(
 
     await read_spans(bus, {conversations.partition: span}, take)
     # The commands of those records are not sent, since that would set their work going again.
-    commands: list[Command] = [each for each in folded if isinstance(each, EventBase)]
+    harmless = (EventBase, AddReports, StoreBlob, DeleteBlobs)
+    commands: list[Command] = [each for each in folded if isinstance(each, harmless)]
     for key, kept in conversations.by_key.items():
         state = load(kept)
         if state and (state.run or state.resumable):
-            conversations.by_key[key], ending = after_loss(state, Place(number, 0, now))
+            place = Place(number, 0, now, stores_blobs=conversations.stores_blobs)
+            conversations.by_key[key], ending = after_loss(state, place)
             commands += ending
     if surviving:
         ended = [each for each in commands if isinstance(each, EventBase)]
-        commands = [each for each in commands if not isinstance(each, EventBase)]
+        commands = [each for each in commands if not isinstance(each, EventBase | AddReports)]
         commands += surviving.endings([*submitted, *ended], now)
     outbox.send(commands)
     await outbox.flush()

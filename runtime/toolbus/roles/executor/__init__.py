@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from toolbus.blobs import Blobs
+from toolbus.blobs import Blobs, BusBlobs
 from toolbus.bus import check_name
 from toolbus.errors import ConfigError
 from toolbus.namespace import Namespace, ToolCatalog
@@ -28,7 +28,7 @@ from toolbus.tools.base import topic_of
 from toolbus.tools.loops import APP_LOOP, entered_on, on_loop
 from toolbus.wire.base import Decoder
 from toolbus.wire.tools import Route, ToolEntry
-from toolbus.wire.topics import INBOX, executor_group
+from toolbus.wire.topics import BLOBS, INBOX, executor_group
 from toolbus.wire.work import ToolCall
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ async def executor(
                 serving = partial(kit.serve, partial(served.replace, kit))
                 await stack.enter_async_context(entered_on(APP_LOOP.get(), serving))
         signals = await stack.enter_async_context(SignalListener(namespace))
-        server, in_flight = CallServer(resources, blobs), Counter[str]()
+        server, in_flight = CallServer(resources, blobs, BusBlobs(namespace, BLOBS)), Counter[str]()
         queues = {
             topic_of(each).name: TopicQueue(each.concurrency, getattr(each, "rate_limit", None))
             for each in tools

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from toolbus.blobs import Blobs
+from toolbus.blobs import Blobs, BusBlobs
+from toolbus.blobs.results import MAX_BLOB_BYTES
 from toolbus.bus import Unsendable
 from toolbus.errors import Blocked
+from toolbus.fold.texts import preview
 from toolbus.roles.claims import WorkerClaim
 from toolbus.roles.deltas import ProgressStream
 from toolbus.roles.executor import outputs
@@ -18,6 +20,8 @@ from toolbus.roles.executor.outputs import ToolOutput
 from toolbus.telemetry import tracing
 from toolbus.tools import Context, InvalidArguments, Tool, ToolError
 from toolbus.tools.loops import on_app_loop
+from toolbus.tools.results import MAX_RESULT_BYTES, within_limit
+from toolbus.wire.ids import blob_reference
 from toolbus.wire.inbox import Result, StepReport
 from toolbus.wire.tools import ToolPolicy
 from toolbus.wire.work import ToolCall
@@ -33,6 +37,7 @@ Invoke = Callable[[Context], Awaitable[object]]
 class CallServer:
     resources: Any
     blobs: Blobs | None
+    on_bus: BusBlobs
 
     async def serve(
         self, tool: Tool | None, call: ToolCall, claim: WorkerClaim, progress: ProgressStream
@@ -111,7 +116,7 @@ class CallServer:
                 )
                 if lost and tool.policy.effect != "read":
                     if_interrupted = lost
-                work = outputs.guard_and_offload(tool, output, context, self.blobs, call.folder)
+                work = self._guard_and_offload(tool, call, claim, output, context)
                 ended = await claim.run(work, FINISH_SECONDS, timed=False)
                 output = (
                     ended.result()
@@ -122,6 +127,29 @@ class CallServer:
             _report(claim, if_interrupted._replace(duration=clock() - started))
             raise
         return output._replace(duration=duration)
+
+    async def _guard_and_offload(
+        self, tool: Tool, call: ToolCall, claim: WorkerClaim, output: ToolOutput, context: Context
+    ) -> ToolOutput:
+        output = await outputs.guard(tool, output, context)
+        store = self.blobs if call.folder else None
+        # With no store, a result reaches the model whole wherever it can, unless its tool objects.
+        limit = tool.offload_above if store or tool.sets_offload_above else MAX_RESULT_BYTES
+        folder = call.folder if store else call.bus_folder
+        if not (folder and output.outcome == "ok" and (output.whole_bytes or 0) > limit):
+            return output._replace(content=within_limit(output.content))
+        data = within_limit(output.content, MAX_BLOB_BYTES).encode()
+        try:
+            if store:
+                reference = await store.put(folder, data)
+            else:
+                await self.on_bus.put(
+                    folder, reference := blob_reference(data, claim.bus_time), data
+                )
+        except Exception as error:
+            log.error("Cannot store the result of call %s, so it is cut: %s", call.id, error)
+            return output._replace(content=within_limit(output.content, limit))
+        return output._replace(content=preview(data, reference), folder=folder)
 
 
 async def _admit(tool: Tool, call: ToolCall, context: Context) -> tuple[Invoke, ToolPolicy]:

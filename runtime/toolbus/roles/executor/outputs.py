@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from toolbus.blobs import MAX_BLOB_BYTES, Blobs, preview
 from toolbus.errors import Blocked
 from toolbus.fold.steps import MAX_CALLS_WITH_CHILDREN
 from toolbus.providers.replies import read_call
 from toolbus.tools import Context, Step, Tool, render_result, take_attachments
 from toolbus.tools.guarding import apply_guards
-from toolbus.tools.results import is_bulky, within_limit
+from toolbus.tools.results import is_bulky
 from toolbus.tools.secrets import scrub, scrub_json
 from toolbus.wire.attachments import Attachment
 from toolbus.wire.inbox import Outcome
@@ -82,10 +81,8 @@ def needs_guard_or_offload(tool: Tool, output: ToolOutput) -> bool:
     return bool(tool.result_guards) or len(output.content.encode()) > tool.offload_above
 
 
-async def guard_and_offload(
-    tool: Tool, output: ToolOutput, context: Context, blobs: Blobs | None, folder: str | None
-) -> ToolOutput:
-    """Guard the text, errors included, and then offload or cut it."""
+async def guard(tool: Tool, output: ToolOutput, context: Context) -> ToolOutput:
+    """Guard the text, errors included."""
     try:
         text = encodable(scrub(await apply_guards(tool.result_guards, output.content, context)))
     except Blocked as error:
@@ -95,16 +92,4 @@ async def guard_and_offload(
             if output.outcome == "ok"
             else message_output(output.outcome, problem)
         )
-    size = len(text.encode())
-    output = output._replace(whole_bytes=size)
-    if blobs and folder and output.outcome == "ok" and size > tool.offload_above:
-        data = within_limit(text, MAX_BLOB_BYTES).encode()
-        try:
-            reference = await blobs.put(folder, data)
-            return output._replace(content=preview(data, reference), folder=folder)
-        except Exception as error:
-            log.error(
-                "Cannot store the result of call %s, so it is cut: %s", context.call_id, error
-            )
-            return output._replace(content=within_limit(text, tool.offload_above))
-    return output._replace(content=within_limit(text))
+    return output._replace(content=text, whole_bytes=len(text.encode()))

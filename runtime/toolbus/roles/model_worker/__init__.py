@@ -2,35 +2,35 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from toolbus.blobs import Blobs
+from toolbus.blobs import Blobs, BusBlobs
 from toolbus.bus import Unsendable
-from toolbus.errors import BusUnavailable
-from toolbus.fold.draft import LONGEST_WAIT
-from toolbus.fold.runs import TOO_LARGE
 from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
-from toolbus.providers import Prompt, TurnError
+from toolbus.providers import Completion, Prompt, ProviderError, TurnError
 from toolbus.roles.claims import SignalListener, WorkerClaim
 from toolbus.roles.deltas import TextStream
 from toolbus.roles.model_worker.agent_code import AgentCode
 from toolbus.roles.model_worker.answers import CheckedAnswer, check_answer, without_strict_filler
-from toolbus.roles.model_worker.models import Models
-from toolbus.roles.model_worker.planning import Planner
+from toolbus.roles.model_worker.compaction import Compactor, compaction_of
+from toolbus.roles.model_worker.models import Models, as_turn_error
+from toolbus.roles.model_worker.planning import Planner, with_read_result
 from toolbus.roles.model_worker.screening import choice_at, is_possible
+from toolbus.roles.model_worker.views import View, Views
 from toolbus.roles.role import Role
 from toolbus.roles.threads import name_task
 from toolbus.roles.work_loop import OpenRecord, TopicQueue, WorkLoop
 from toolbus.wire import inbox
-from toolbus.wire.base import Decoder, encode
+from toolbus.wire.base import FOREVER, Decoder, encode
+from toolbus.wire.history import StoredPrefix
 from toolbus.wire.ids import call_id
 from toolbus.wire.inbox import Plan, Release, Turn
 from toolbus.wire.text import encodable, shorten
-from toolbus.wire.topics import MODEL_REQUESTS, MODEL_WORKER_GROUP
-from toolbus.wire.transcript import Entry, Prefix
+from toolbus.wire.topics import BLOBS, MODEL_REQUESTS, MODEL_WORKER_GROUP
+from toolbus.wire.transcript import Entry, Prefix, with_tail
 from toolbus.wire.work import REQUEST_SHAPE, ModelRequest, ScreenRequest, tool_call
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,8 @@ async def model_worker(
         stack.push_async_callback(models.close)
         if warm_up:
             await models.warm_up()
-        worker = _ModelWorker(namespace, Planner(tools, agents, blobs), signals, models, code)
+        planner = Planner(tools, agents, blobs, BusBlobs(namespace, BLOBS))
+        worker = _ModelWorker(namespace, agents, planner, Views(namespace), signals, models, code)
         queues = {MODEL_REQUESTS.name: TopicQueue(concurrency)}
         loop = WorkLoop[ModelRequest | ScreenRequest](
             namespace.bus,
@@ -76,7 +77,9 @@ async def model_worker(
 @dataclass(frozen=True, slots=True)
 class _ModelWorker:
     namespace: Namespace
+    agents: AgentCatalog
     planner: Planner
+    views: Views
     signals: SignalListener
     models: Models
     code: Mapping[str, Any]
@@ -99,7 +102,7 @@ class _ModelWorker:
                     tried=False,
                 )
                 return
-            if not await claim.request():
+            if not await claim.request(reads_views=True):
                 return
             try:
                 ended = await claim.run(self._take_turn(request, claim))
@@ -116,20 +119,29 @@ class _ModelWorker:
         """It needs no claim: doing it twice harms nothing."""
         try:
             code, calls = AgentCode(request, self.code), request.calls
+            assert request.prefix is not None
             plans = (await self.planner.screen(request.agent, request.prefix)).step(calls)
             await claim.report(
                 inbox.Screened, plans=await self.planner.complete(request, code, calls, plans)
             )
         except Exception as error:
-            await claim.report(inbox.Undeliverable, cause=encodable(str(_as_turn_error(error))))
+            await claim.report(inbox.Undeliverable, cause=encodable(str(as_turn_error(error))))
 
     async def _take_turn(self, request: ModelRequest, claim: WorkerClaim) -> None:
+        new_prefix = None
         try:
-            turn = await self._ask(request, claim)
+            code = AgentCode(request, self.code)
+            view, guarded = await self._guarded_view(request, code)
+            prefix = await self._prefix(request, view)
+            if prefix is not view.prefix:
+                new_prefix, view = prefix, view.with_prefix(prefix)
+            turn = await self._ask(request, claim, code, view, prefix)
+            turn = turn.model_copy(update={"prefix": new_prefix, "guarded": guarded})
+            self._remember(request, turn)
             # A call may be claimed as soon as it is published, so its turn must be in first.
             await claim.post(turn)
         except Exception as error:
-            failure = _as_turn_error(error)
+            failure = as_turn_error(error)
             log.info("Turn %s failed: %s", request.id, failure)
             await claim.report(
                 inbox.TurnFailed,
@@ -137,6 +149,7 @@ class _ModelWorker:
                 message=encodable(shorten(str(failure), 2000)),
                 retry=failure.retry,
                 retry_after=failure.retry_after,
+                prefix=new_prefix if request.view and not isinstance(error, Unsendable) else None,
             )
             return
         if not any(plan.route for plan in turn.plans):
@@ -152,28 +165,69 @@ class _ModelWorker:
         await asyncio.sleep(-asyncio.get_running_loop().time() % PUBLISHED_SECONDS)
         await claim.report(inbox.Published)
 
-    async def _ask(self, request: ModelRequest, claim: WorkerClaim) -> Turn:
-        agent, code = request.agent, AgentCode(request, self.code)
-        prefix = request.prefix or await self.planner.pin(agent)
-        transcript = request.transcript
-        if guarded := await code.guard_tail(transcript):
-            transcript = (*transcript[: -len(guarded)], *guarded)
+    async def _guarded_view(
+        self, request: ModelRequest, code: AgentCode
+    ) -> tuple[View, tuple[Entry, ...] | None]:
+        """The view, and its last entries if the guards have changed them."""
+        is_import = bool(request.view and request.view.is_unguarded)
+        guarded = await code.guard_tail(request.transcript, whole=is_import)
+        return await self.views.load(request, with_tail(request.transcript, guarded)), guarded
+
+    async def _prefix(self, request: ModelRequest, view: View) -> Prefix:
+        prefix = view.prefix or await self.planner.pin(request.agent)
+        return (
+            with_read_result(prefix) if request.view and request.view.has_stored_results else prefix
+        )
+
+    def _remember(self, request: ModelRequest, turn: Turn) -> None:
+        self.views.expect(request, (*with_tail(request.transcript, turn.guarded), turn.reply))
+        if turn.prefix and request.view:
+            self.views.keep(StoredPrefix(prefix=turn.prefix))
+
+    async def _complete(
+        self,
+        request: ModelRequest,
+        claim: WorkerClaim,
+        view: View,
+        prefix: Prefix,
+        text: TextStream | None,
+    ) -> tuple[Prompt, Completion]:
+        """Call the model, and compact its view before that or after an overflow."""
+        agent = request.agent
+        spec = compaction_of(agent, self.agents.entries.get(agent.name))
+        compactor = Compactor(self.models, self.views, request, claim, spec)
+        view = await compactor.if_near_window(view, prefix)
+        while True:
+            prompt = _prompt(request, prefix, view)
+            prompt = replace(prompt, on_text=text.add) if text else prompt
+            try:
+                priced = agent.limits.cost is not None
+                return prompt, await self.models.complete(request.id, prompt, priced=priced)
+            except ProviderError as error:
+                if error.reason != "context_overflow":
+                    raise
+                view = await compactor.after_overflow(view, error)
+                if text and text.used:
+                    # Only a new attempt tells readers to discard the text that they have.
+                    raise TurnError(error.reason, str(error), retry=True) from None
+
+    async def _ask(
+        self, request: ModelRequest, claim: WorkerClaim, code: AgentCode, view: View, prefix: Prefix
+    ) -> Turn:
+        agent = request.agent
         with closing(TextStream(self.namespace, request)) as text:
-            prompt = _prompt(request, prefix, transcript)
             # Text that has been streamed can no longer be blocked.
-            prompt = prompt if code.output else replace(prompt, on_text=text.add)
-            completion = await self.models.complete(
-                request.id, prompt, priced=agent.limits.cost is not None
-            )
+            stream = None if code.output else text
+            prompt, completion = await self._complete(request, claim, view, prefix, stream)
         reply, stop = completion.reply, completion.stop
         if agent.strict:
             reply = without_strict_filler(reply, prefix)
         plans: tuple[Plan, ...] = ()
         if reply.calls:
-            screen = await self.planner.screen(agent, prefix)
+            screen = await self.planner.screen(agent, prefix, stores_blobs=bool(request.view))
             cut_off = stop in ("truncated", "refused")
             screened, halt = screen.turn(
-                reply.calls, transcript, prompt.tool_choice, cut_off=cut_off
+                reply.calls, prompt.transcript, prompt.tool_choice, cut_off=cut_off
             )
             plans = await self.planner.complete(request, code, reply.calls, screened)
             answer = CheckedAnswer(shown="" if code.output else None, halt=halt)
@@ -185,9 +239,7 @@ class _ModelWorker:
             stop=stop,
             usage=completion.usage,
             plans=plans,
-            prefix=None if request.prefix else prefix,
             streamed=text.used,
-            guarded=guarded,
             **answer._asdict(),
         )
 
@@ -203,7 +255,7 @@ class _ModelWorker:
                     attempt=1,
                     inbox_partition=request.inbox_partition,
                     context=request.context,
-                    expires_at=now + min(plan.policy.queue_timeout, LONGEST_WAIT),
+                    expires_at=now + min(plan.policy.queue_timeout, FOREVER),
                 )
                 sends[call.id] = self.namespace.send_call(plan.route, call)
         for id, ack in sends.items():
@@ -217,8 +269,8 @@ def _is_small(turn: Turn) -> bool:
     return len(turn.plans) <= inbox.SMALL_TURN_CALLS and len(encode(turn)) <= inbox.SMALL_TURN_BYTES
 
 
-def _prompt(request: ModelRequest, prefix: Prefix, transcript: Sequence[Entry]) -> Prompt:
-    agent = request.agent
+def _prompt(request: ModelRequest, prefix: Prefix, view: View) -> Prompt:
+    agent, transcript = request.agent, view.transcript
     choice = choice_at(agent, prefix, transcript)
     if not is_possible(choice, prefix):
         raise TurnError(
@@ -237,20 +289,5 @@ def _prompt(request: ModelRequest, prefix: Prefix, transcript: Sequence[Entry]) 
         strict=agent.strict,
         output_schema=agent.output_schema,
         tool_search=agent.tool_search,
-    )
-
-
-def _as_turn_error(error: Exception) -> TurnError:
-    match error:
-        case TurnError():
-            return error
-        case Unsendable():
-            return TurnError("conversation_too_large", TOO_LARGE)
-        case BusUnavailable():
-            return TurnError("connection", str(error), retry=True)
-    log.error("A model call failed unexpectedly", exc_info=error)
-    return TurnError(
-        "model_error",
-        f"The model call failed ({type(error).__name__}: {error}). "
-        "The model worker's log has the traceback.",
+        summary=view.summary,
     )

@@ -47,12 +47,17 @@ class AgentCode:
     def _context(self, tool: str = "") -> Context:
         return Context(values=self._job.context, tool=tool)
 
-    async def guard_tail(self, transcript: Sequence[Entry]) -> tuple[Entry, ...] | None:
-        """Guard the entries that no model has seen yet. None means that nothing changed."""
+    async def guard_tail(
+        self, transcript: Sequence[Entry], *, whole: bool = False
+    ) -> tuple[Entry, ...] | None:
+        """Guard the entries that no model has seen yet. None means that nothing changed.
+
+        Those are the ones after the last reply, or the `whole` transcript if it was imported.
+        """
         if not (self._input or self._result):
             return None
         replies = [n for n, entry in enumerate(transcript) if isinstance(entry, Reply)]
-        tail = tuple(transcript[replies[-1] + 1 if replies else 0 :])
+        tail = tuple(transcript[replies[-1] + 1 if replies and not whole else 0 :])
         guarded = tuple([await self._guard_entry(entry) for entry in tail])
         return None if guarded == tail else guarded
 

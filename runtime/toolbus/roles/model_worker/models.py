@@ -1,6 +1,7 @@
 """Calling models: one provider for each account, a circuit breaker, prices and metrics."""
 
 import asyncio
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,6 +11,9 @@ from functools import cache, partial
 
 from prometheus_client import Gauge, Histogram
 
+from toolbus.bus import Unsendable
+from toolbus.errors import BusUnavailable
+from toolbus.fold.runs import TOO_LARGE
 from toolbus.providers import (
     KEY_VARIABLES,
     Completion,
@@ -17,7 +21,9 @@ from toolbus.providers import (
     Provider,
     ProviderError,
     Tariff,
+    TurnError,
     find_tariff,
+    find_window,
     load_provider,
 )
 from toolbus.telemetry import metrics, tracing
@@ -25,6 +31,8 @@ from toolbus.telemetry.metrics import bounded
 from toolbus.tools.loops import APP_LOOP, on_loop
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.transcript import Usage
+
+log = logging.getLogger(__name__)
 
 FAILURES_TO_TRIP = 5
 PROBE_SECONDS = 1.0
@@ -65,6 +73,7 @@ class Models:
         self._scripts = scripts
         self._providers: dict[tuple[str | None, ...], Provider] = {}
         self._tariffs: dict[tuple[object, ...], Tariff | None] = {}
+        self._windows: dict[tuple[str, str | None], int | None] = {}
         self._loading = asyncio.Lock()
         self._breakers: defaultdict[tuple[str | None, ...], Breaker] = defaultdict(Breaker)
         self._clock = asyncio.get_running_loop().time
@@ -119,6 +128,12 @@ class Models:
         if key not in self._tariffs:
             self._tariffs[key] = await find_tariff(model)
         return self._tariffs[key]
+
+    async def window(self, model: ModelSpec) -> int | None:
+        key = (model.name, model.base_url)
+        if key not in self._windows:
+            self._windows[key] = await find_window(model)
+        return self._windows[key]
 
     async def _provider(self, model: ModelSpec) -> Provider:
         if model.provider == "scripted":
@@ -183,3 +198,19 @@ def _count(agent: str, model: str, usage: Usage) -> None:
                 metrics.MODEL_TOKENS.labels(agent, model, name.removesuffix("_tokens")).inc(amount)
     if usage.cost is not None:
         metrics.MODEL_COST.labels(agent, model).inc(usage.cost)
+
+
+def as_turn_error(error: Exception) -> TurnError:
+    match error:
+        case TurnError():
+            return error
+        case Unsendable():
+            return TurnError("conversation_too_large", TOO_LARGE)
+        case BusUnavailable():
+            return TurnError("connection", str(error), retry=True)
+    log.error("A model call failed unexpectedly", exc_info=error)
+    return TurnError(
+        "model_error",
+        f"The model call failed ({type(error).__name__}: {error}). "
+        "The model worker's log has the traceback.",
+    )

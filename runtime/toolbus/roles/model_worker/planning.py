@@ -3,12 +3,15 @@
 import asyncio
 import json
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from toolbus.agent import toolset
 from toolbus.agent.toolset import allows, matches
-from toolbus.blobs import Blobs, read_result
+from toolbus.blobs import Blobs, BusBlobs
+from toolbus.blobs.results import read_result
+from toolbus.blobs.store import STORE_REFERENCE_PATTERN
 from toolbus.errors import Blocked
 from toolbus.namespace import AgentCatalog, ToolCatalog
 from toolbus.providers import TurnError
@@ -19,7 +22,7 @@ from toolbus.tools.schema import InputSchema
 from toolbus.wire import text
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject
-from toolbus.wire.ids import portable_name
+from toolbus.wire.ids import BUS_REFERENCE_PATTERN, portable_name
 from toolbus.wire.inbox import Plan
 from toolbus.wire.tools import (
     AGENT_INPUT,
@@ -47,8 +50,10 @@ _SCHEMAS = {
 
 
 class Planner:
-    def __init__(self, tools: ToolCatalog, agents: AgentCatalog, blobs: Blobs | None) -> None:
-        self._tools, self._agents, self._blobs = tools, agents, blobs
+    def __init__(
+        self, tools: ToolCatalog, agents: AgentCatalog, blobs: Blobs | None, on_bus: BusBlobs
+    ) -> None:
+        self._tools, self._agents, self._blobs, self._on_bus = tools, agents, blobs, on_bus
         self._search = ToolSearch(tools)
         self._pinned: dict[str, tuple[int, AgentSpec, Prefix]] = {}
 
@@ -76,13 +81,15 @@ class Planner:
     def _version(self) -> int:
         return self._tools.changes + self._agents.changes
 
-    async def screen(self, agent: AgentSpec, prefix: Prefix) -> Screen:
+    async def screen(
+        self, agent: AgentSpec, prefix: Prefix, *, stores_blobs: bool = False
+    ) -> Screen:
         tools, agents = self._tools.entries, self._agents.entries
         names = {tool.name for tool in prefix.tools}.difference(tools, agents, prefix.built_in)
         if names or agent.tool_search:
             # The worker that pinned or found them may be ahead of this one.
             await self._sync()
-        return Screen(agent, prefix, tools, agents)
+        return Screen(agent, prefix, tools, agents, self._blobs is not None, stores_blobs)
 
     async def complete(
         self,
@@ -136,6 +143,10 @@ class Planner:
 
     async def _read(self, folder: str, arguments: JsonObject) -> str:
         try:
+            if re.fullmatch(BUS_REFERENCE_PATTERN, arguments["reference"]):
+                return await read_result(self._on_bus, folder, **arguments)
+            if not re.fullmatch(STORE_REFERENCE_PATTERN, arguments["reference"]):
+                raise FileNotFoundError
             if self._blobs:
                 return await read_result(self._blobs, folder, **arguments)
             log.error("read_result was called, but this model worker has no --blobs")
@@ -207,6 +218,17 @@ def pin(
         tools=tuple(shown[name] for name in sorted(shown)),
         agents=tuple(called),
         built_in=tuple(tool.name for tool in built_in),
+    )
+
+
+def with_read_result(prefix: Prefix) -> Prefix:
+    """The same prefix if it has that tool already."""
+    if READ_RESULT.name in prefix.built_in:
+        return prefix
+    others = (tool for tool in prefix.tools if tool.name != READ_RESULT.name)
+    tools = tuple(sorted((*others, READ_RESULT), key=lambda tool: tool.name))
+    return prefix.model_copy(
+        update={"tools": tools, "built_in": (*prefix.built_in, READ_RESULT.name)}
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from toolbus.agent.toolset import allows, matches
 from toolbus.fold import texts
+from toolbus.roles.model_worker.repeats import count_repeats
 from toolbus.wire.agents import AgentSpec, ToolChoice
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import portable_name
@@ -14,7 +15,7 @@ from toolbus.wire.inbox import Ending, Plan
 from toolbus.wire.reports import Refusal
 from toolbus.wire.text import shorten, suggest
 from toolbus.wire.tools import CALL_TOOL, READ_RESULT, ToolEntry, ToolPolicy
-from toolbus.wire.transcript import Entry, ModelCall, Prefix, Reply, UserMessage
+from toolbus.wire.transcript import Entry, ModelCall, Prefix, UserMessage
 
 # A call that this many earlier turns have made gets a warning instead of a result.
 WARN_AFTER = 2
@@ -49,6 +50,10 @@ class Screen:
     prefix: Prefix
     tools: Mapping[str, ToolEntry]
     agents: Mapping[str, AgentSpec] = field(default_factory=dict)
+    has_store: bool = True
+    """This worker has the blob store that `--blobs` names."""
+    stores_blobs: bool = False
+    """The bus has a topic for blobs."""
 
     def turn(
         self,
@@ -63,9 +68,8 @@ class Screen:
         `choice` is enforced here, since not every provider's API can express or honours it.
         """
         limit = self.agent.limits.calls_per_turn if self.agent.parallel_calls else 1
-        offload = READ_RESULT.name in self.prefix.built_in
         plans = [
-            self._plan(call, self._ruled_out(position, limit, choice, cut_off), choice, n, offload)
+            self._plan(call, self._ruled_out(position, limit, choice, cut_off), choice, n, True)
             for position, (call, n) in enumerate(
                 zip(calls, count_repeats(calls, transcript, limit), strict=True)
             )
@@ -153,7 +157,8 @@ class Screen:
             repeats=repeats,
             route=entry.route,
             policy=entry.policy,
-            offload=offload,
+            offload=offload and self.has_store and READ_RESULT.name in self.prefix.built_in,
+            store=(offload and self.stores_blobs) or None,
         )
 
     def _unwrapped(self, call: ModelCall) -> ModelCall:
@@ -196,21 +201,3 @@ def choice_at(agent: AgentSpec, prefix: Prefix, transcript: Sequence[Entry]) -> 
 
 def is_possible(choice: ToolChoice, prefix: Prefix) -> bool:
     return choice.among != () and (choice.mode != "required" or bool(prefix.tools))
-
-
-def count_repeats(
-    calls: Sequence[ModelCall], transcript: Sequence[Entry], per_turn: int
-) -> list[int]:
-    """For each call, how many earlier turns of the run made it.
-
-    A call beyond a turn's limit does not count, as the model was told to make it again.
-    """
-    counts = [0] * len(calls)
-    asked = [(call.name, call.arguments) for call in calls]
-    for entry in reversed(transcript):
-        if isinstance(entry, UserMessage) and not entry.correction:
-            break
-        if isinstance(entry, Reply):
-            made = [(call.name, call.arguments) for call in entry.calls[:per_turn]]
-            counts = [count + (call in made) for count, call in zip(counts, asked, strict=True)]
-    return counts

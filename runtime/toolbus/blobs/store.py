@@ -1,0 +1,71 @@
+"""The blob store that `--blobs` names: a folder, S3, GCS or Azure."""
+
+import re
+import secrets
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from toolbus.errors import ConfigError
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+STORE_REFERENCE_PATTERN = r"r[0-9a-f]{16}"
+
+
+class Blobs:
+    """One namespace's blobs. Reading a blob that does not exist raises `FileNotFoundError`."""
+
+    def __init__(self, store: "ObjectStore", namespace: str) -> None:
+        self._store, self._namespace = store, namespace
+
+    def _path(self, folder: str, reference: str) -> str:
+        if not re.fullmatch(STORE_REFERENCE_PATTERN, reference):
+            raise FileNotFoundError(reference)
+        return f"{self._namespace}/{folder}/{reference}"
+
+    async def put(self, folder: str, data: bytes) -> str:
+        reference = f"r{secrets.token_hex(8)}"
+        await self._store.put_async(self._path(folder, reference), data)
+        return reference
+
+    async def size(self, folder: str, reference: str) -> int:
+        return (await self._store.head_async(self._path(folder, reference)))["size"]
+
+    async def read(self, folder: str, reference: str, start: int, end: int) -> bytes:
+        path = self._path(folder, reference)
+        return bytes(await self._store.get_range_async(path, start=start, end=end))
+
+    async def copy(self, folder: str, reference: str, to: str) -> None:
+        await self._store.copy_async(self._path(folder, reference), self._path(to, reference))
+
+    async def delete(self, folder: str) -> None:
+        async for found in self._store.list(f"{self._namespace}/{folder}"):
+            for blob in found:
+                with suppress(FileNotFoundError):
+                    await self._store.delete_async(blob["path"])
+
+
+def open_blobs(place: str | Path | None, namespace: str) -> Blobs | None:
+    """Open a folder or a URL such as s3://BUCKET/PREFIX, with the cloud's usual credentials."""
+    if not place:
+        return None
+    from obstore.store import LocalStore, from_url
+
+    store: ObjectStore
+    try:
+        if "://" in str(place):
+            retries: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=20)}
+            local = str(place).startswith(("file:", "memory:"))
+            store = from_url(str(place), retry_config=None if local else retries)
+        else:
+            store = LocalStore(Path(place).expanduser(), mkdir=True, automatic_cleanup=True)
+    except Exception as error:
+        shown = re.sub(r"(?<=//).*@", "...@", str(place))
+        raise ConfigError(
+            f"Cannot use {shown} for blobs ({type(error).__name__}). Give a folder that can be "
+            "written to, or s3://, gs:// or az:// and a bucket."
+        ) from None
+    return Blobs(store, namespace)
