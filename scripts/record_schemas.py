@@ -14,10 +14,11 @@ from toolbus.wire import topics
 from toolbus.wire.agents import AgentSpec, Loss
 from toolbus.wire.base import JsonObject
 from toolbus.wire.events import EventBatch
+from toolbus.wire.history import HISTORY_SHAPE
 from toolbus.wire.inbox import INBOX_SHAPE
 from toolbus.wire.signing import AcceptedKeys
 from toolbus.wire.tools import Layout, ToolEntry
-from toolbus.wire.work import REQUEST_SHAPE, DeadLetter, Signal, ToolCall
+from toolbus.wire.work import REQUEST_SHAPE, Answer, DeadLetter, Signal, ToolCall
 
 COMMON = "common.json"
 
@@ -27,8 +28,11 @@ SHAPES: dict[topics.Topic, Any] = {
     ANY_TOOL: ToolCall,
     topics.SIGNALS: Signal,
     topics.EVENTS: EventBatch,
-    topics.DELTAS: EventBatch,
+    topics.DELTAS: Annotated[EventBatch | Answer, Field(discriminator="kind")],
     topics.SNAPSHOTS: SNAPSHOTS_SHAPE,
+    # A blob above 512 KiB is cut into pieces, and these describe it whole.
+    topics.HISTORY: HISTORY_SHAPE,
+    topics.BLOBS: bytes,
     topics.TOOLS: Annotated[ToolEntry | Layout, Field(discriminator="kind")],
     topics.AGENTS: Annotated[AgentSpec | AcceptedKeys | Loss, Field(discriminator="kind")],
     topics.DEAD_LETTERS: DeadLetter,

@@ -25,10 +25,12 @@ def _channel(topic: Topic) -> JsonObject:
     if topic == ANY_TOOL:
         name = "tool.{tool}"
         parameters["tool"] = {"description": "The tool's name, as a model sees it"}
-    record = {
+    record: JsonObject = {
         "payload": {"$ref": f"../schemas/{file_of(topic.name)}"},
         "bindings": {"kafka": {"key": {"type": "string", "description": topic.key}}},
     }
+    if topic == topics.BLOBS:
+        record["contentType"] = "application/octet-stream"
     return {
         "address": f"{{namespace}}.{name}",
         "description": topic.purpose,

@@ -129,7 +129,7 @@ channels:
           retention.ms: 1209600000
   deltas:
     address: '{namespace}.deltas'
-    description: Streamed text and tool progress; best effort
+    description: Streamed text, tool progress and answers; best effort
     parameters:
       namespace:
         default: toolbus
@@ -141,7 +141,7 @@ channels:
           kafka:
             key:
               type: string
-              description: run id
+              description: run id or nonce
     bindings:
       kafka:
         partitions: 8
@@ -176,6 +176,60 @@ channels:
           - compact
           min.compaction.lag.ms: 3600000
           segment.ms: 3600000
+          max.compaction.lag.ms: 86400000
+  history:
+    address: '{namespace}.history'
+    description: Conversations' histories
+    parameters:
+      namespace:
+        default: toolbus
+    messages:
+      record:
+        payload:
+          $ref: ../schemas/history.json
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: folder/reference/piece
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          max.message.bytes: 8388608
+          message.timestamp.type: LogAppendTime
+          cleanup.policy:
+          - compact
+          min.compaction.lag.ms: 3600000
+          segment.ms: 3600000
+          max.compaction.lag.ms: 86400000
+  blobs:
+    address: '{namespace}.blobs'
+    description: Large results
+    parameters:
+      namespace:
+        default: toolbus
+    messages:
+      record:
+        payload:
+          $ref: ../schemas/blobs.json
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: folder/reference/piece
+        contentType: application/octet-stream
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          max.message.bytes: 8388608
+          message.timestamp.type: LogAppendTime
+          cleanup.policy:
+          - compact
+          min.compaction.lag.ms: 3600000
+          segment.ms: 3600000
+          max.compaction.lag.ms: 86400000
   tools:
     address: '{namespace}.tools'
     description: The catalog of tools
@@ -201,6 +255,7 @@ channels:
           - compact
           min.compaction.lag.ms: 3600000
           segment.ms: 3600000
+          max.compaction.lag.ms: 86400000
   agents:
     address: '{namespace}.agents'
     description: The catalog of agents
@@ -226,6 +281,7 @@ channels:
           - compact
           min.compaction.lag.ms: 3600000
           segment.ms: 3600000
+          max.compaction.lag.ms: 86400000
   dead-letters:
     address: '{namespace}.dead-letters'
     description: Records nobody could read
@@ -271,10 +327,22 @@ operations:
     action: send
     channel:
       $ref: '#/channels/events'
+  aggregator.send.deltas:
+    action: send
+    channel:
+      $ref: '#/channels/deltas'
   aggregator.send.snapshots:
     action: send
     channel:
       $ref: '#/channels/snapshots'
+  aggregator.send.history:
+    action: send
+    channel:
+      $ref: '#/channels/history'
+  aggregator.send.blobs:
+    action: send
+    channel:
+      $ref: '#/channels/blobs'
   aggregator.send.tools:
     action: send
     channel:
@@ -311,6 +379,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/deltas'
+  executor.send.blobs:
+    action: send
+    channel:
+      $ref: '#/channels/blobs'
   executor.send.tools:
     action: send
     channel:
@@ -363,6 +435,14 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/events'
+  aggregator.receive.history:
+    action: receive
+    channel:
+      $ref: '#/channels/history'
+  aggregator.receive.blobs:
+    action: receive
+    channel:
+      $ref: '#/channels/blobs'
   aggregator.receive.tools:
     action: receive
     channel:
@@ -379,6 +459,14 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/signals'
+  model-worker.receive.history:
+    action: receive
+    channel:
+      $ref: '#/channels/history'
+  model-worker.receive.blobs:
+    action: receive
+    channel:
+      $ref: '#/channels/blobs'
   model-worker.receive.tools:
     action: receive
     channel:
@@ -415,6 +503,10 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/agents'
+  gateway.receive.history:
+    action: receive
+    channel:
+      $ref: '#/channels/history'
   gateway.receive.tools:
     action: receive
     channel:
@@ -435,6 +527,10 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/agents'
+  client.receive.history:
+    action: receive
+    channel:
+      $ref: '#/channels/history'
   operator.receive.inbox:
     action: receive
     channel:
@@ -451,6 +547,10 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/agents'
+  operator.receive.history:
+    action: receive
+    channel:
+      $ref: '#/channels/history'
   operator.receive.tools:
     action: receive
     channel:

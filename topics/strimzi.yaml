@@ -100,6 +100,7 @@ spec:
     cleanup.policy: compact
     min.compaction.lag.ms: '3600000'
     segment.ms: '3600000'
+    max.compaction.lag.ms: '86400000'
     min.insync.replicas: '2'
 ---
 apiVersion: kafka.strimzi.io/v1
@@ -118,6 +119,7 @@ spec:
     cleanup.policy: compact
     min.compaction.lag.ms: '3600000'
     segment.ms: '3600000'
+    max.compaction.lag.ms: '86400000'
     min.insync.replicas: '2'
 ---
 apiVersion: kafka.strimzi.io/v1
@@ -136,6 +138,7 @@ spec:
     cleanup.policy: compact
     min.compaction.lag.ms: '3600000'
     segment.ms: '3600000'
+    max.compaction.lag.ms: '86400000'
     min.insync.replicas: '2'
 ---
 apiVersion: kafka.strimzi.io/v1
@@ -153,6 +156,44 @@ spec:
     message.timestamp.type: LogAppendTime
     cleanup.policy: delete
     retention.ms: '2592000000'
+    min.insync.replicas: '2'
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaTopic
+metadata:
+  name: toolbus.history
+  labels:
+    strimzi.io/cluster: kafka
+spec:
+  topicName: toolbus.history
+  partitions: 8
+  replicas: 3
+  config:
+    max.message.bytes: '8388608'
+    message.timestamp.type: LogAppendTime
+    cleanup.policy: compact
+    min.compaction.lag.ms: '3600000'
+    segment.ms: '3600000'
+    max.compaction.lag.ms: '86400000'
+    min.insync.replicas: '2'
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaTopic
+metadata:
+  name: toolbus.blobs
+  labels:
+    strimzi.io/cluster: kafka
+spec:
+  topicName: toolbus.blobs
+  partitions: 8
+  replicas: 3
+  config:
+    max.message.bytes: '8388608'
+    message.timestamp.type: LogAppendTime
+    cleanup.policy: compact
+    min.compaction.lag.ms: '3600000'
+    segment.ms: '3600000'
+    max.compaction.lag.ms: '86400000'
     min.insync.replicas: '2'
 ---
 apiVersion: kafka.strimzi.io/v1
@@ -188,6 +229,18 @@ spec:
     - resource:
         type: topic
         name: toolbus.events
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.history
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.blobs
         patternType: literal
       operations:
       - Read
@@ -235,7 +288,25 @@ spec:
       - Write
     - resource:
         type: topic
+        name: toolbus.deltas
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
         name: toolbus.snapshots
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.history
+        patternType: literal
+      operations:
+      - Write
+    - resource:
+        type: topic
+        name: toolbus.blobs
         patternType: literal
       operations:
       - Write
@@ -297,6 +368,18 @@ spec:
     - resource:
         type: topic
         name: toolbus.signals
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.history
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.blobs
         patternType: literal
       operations:
       - Read
@@ -387,6 +470,12 @@ spec:
       - Read
     - resource:
         type: topic
+        name: toolbus.history
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
         name: toolbus.tools
         patternType: literal
       operations:
@@ -454,6 +543,12 @@ spec:
       - Read
     - resource:
         type: topic
+        name: toolbus.history
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
         name: toolbus.inbox
         patternType: literal
       operations:
@@ -510,6 +605,12 @@ spec:
     - resource:
         type: topic
         name: toolbus.agents
+        patternType: literal
+      operations:
+      - Read
+    - resource:
+        type: topic
+        name: toolbus.history
         patternType: literal
       operations:
       - Read

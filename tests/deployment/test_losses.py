@@ -15,7 +15,7 @@ from tests.support.waiting import eventually, next_event
 from toolbus import Client, NotFound
 from toolbus.bus import open_bus
 from toolbus.dev.broker import LocalKafka
-from toolbus.wire.topics import CORE_TOPICS, tool_topic
+from toolbus.wire.topics import BLOB_TOPICS, CORE_TOPICS, tool_topic
 
 pytestmark = [pytest.mark.kafka, pytest.mark.timeout(300)]
 
@@ -100,7 +100,7 @@ async def copy_topics(url, source, target, drop_from_inbox):
     """As a mirroring tool does: partitions are kept, and offsets and times are not."""
     async with open_bus(url, source) as old, open_bus(url, target) as new:
         counts = await old.topics()
-        for topic in (*CORE_TOPICS, tool_topic("pay")):
+        for topic in (*CORE_TOPICS, *BLOB_TOPICS, tool_topic("pay")):
             await new.create([topic], counts[topic.name])
             dropped = drop_from_inbox if topic.name == "inbox" else 0
             records = [r for r in await read_topic(old, topic.name) if r.offset >= dropped]

@@ -14,7 +14,7 @@ from toolbus.agent import spec_of
 from toolbus.agent.files import read_agents
 from toolbus.bus.base import TopicFacts
 from toolbus.ops import doctor
-from toolbus.wire.topics import CORE_TOPICS
+from toolbus.wire.topics import BLOB_TOPICS, CORE_TOPICS
 
 pytestmark = pytest.mark.slow
 
@@ -109,7 +109,10 @@ async def test_doctor_finds_each_fault_and_says_how_to_fix_it(stack, tmp_path):
 
 
 def test_wrong_settings_and_lagging_replicas_are_found():
-    facts = {t.name: TopicFacts(3, 3, t.config | {"min.insync.replicas": "2"}) for t in CORE_TOPICS}
+    facts = {
+        t.name: TopicFacts(3, 3, t.config | {"min.insync.replicas": "2"})
+        for t in (*CORE_TOPICS, *BLOB_TOPICS)
+    }
     assert [*doctor.check_topics(facts), *doctor.check_replication(facts)] == []
 
     facts["snapshots"].config.update({"cleanup.policy": "delete", "max.message.bytes": "1000"})

@@ -12,7 +12,7 @@ from toolbus import Agent, Context, Runtime, tool
 from toolbus.bus import Partition
 from toolbus.bus.sqlite import SqliteBus
 from toolbus.testing import ScriptedModel, call
-from toolbus.wire.topics import CORE_TOPICS, INBOX
+from toolbus.wire.topics import BLOB_TOPICS, CORE_TOPICS, INBOX
 
 SCHEMAS = generate.ROOT / "schemas"
 
@@ -42,7 +42,7 @@ def test_the_generated_files_are_current():
 
 
 def test_every_topic_has_a_schema():
-    assert set(SHAPES) == {*CORE_TOPICS, ANY_TOOL}
+    assert set(SHAPES) == {*CORE_TOPICS, *BLOB_TOPICS, ANY_TOOL}
 
 
 async def test_the_records_of_a_real_run_fit_their_schemas(monkeypatch):

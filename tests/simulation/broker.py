@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tests.simulation.loop import Process
 from toolbus.bus import Delivery, Partition, Span, TooLarge, Unsendable
 from toolbus.bus.base import Progress, size_problem
+from toolbus.errors import BusUnavailable
 
 EPOCH = 1_800_000_000.0
 SESSION_SECONDS = 8.0
@@ -172,6 +173,20 @@ class SimulatedBus:
 
     def follow(self, starts, reader):
         return Follower(self, starts, reader)
+
+    async def scan(self, partition, prefix, since, until):
+        """As if Kafka compacted the topic at once, so that a blob erased too early is missed."""
+        await asyncio.sleep(self.broker.latency())
+        for _ in range(200):
+            if not self.broker.is_down(partition.topic):
+                break
+            await asyncio.sleep(0.1)
+        else:
+            raise BusUnavailable("The topic is down.")
+        log = self.broker.logs[partition]
+        for record in {r.key: r for r in log if r.key.startswith(prefix)}.values():
+            if since <= record.at <= until:
+                yield record
 
     def subscribe(self, group, topics, member):
         self.subscriptions.append(Subscription(self, group, topics, member))

@@ -4,13 +4,15 @@ import json
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from tests.simulation.shop import BULK
+from tests.simulation.shop import BULK, checksum
+from toolbus.client.entries import imported, shown
 from toolbus.fold import size
 from toolbus.fold.draft import Place
 from toolbus.fold.state import encode_snapshot
 from toolbus.fold.step import step
 from toolbus.fold.texts import DID_NOT_FIT
-from toolbus.roles.aggregator.snapshots import CHECKPOINT, SnapshotIndex
+from toolbus.roles.aggregator.snapshots import CHECKPOINT, SnapshotIndex, as_patch
+from toolbus.roles.model_worker.summaries import lines_of
 from toolbus.wire.events import position_of, read_events
 from toolbus.wire.ids import conversation_key, run_of
 from toolbus.wire.inbox import read_inbox
@@ -39,6 +41,16 @@ def judge(world, results, excuses=None, approved=(), is_cramped=False):
     tenants_stay_apart(world)
     usage_adds_up(world, stories)
     snapshots_match_the_log(world)
+
+
+def prompt_fits_history(prompt, history):
+    """The model saw the whole history so far: a right summary of its start, and then the rest."""
+    skipped = bool(prompt.summary) + bool(prompt.summary and prompt.summary.task)
+    kept = [shown(entry, None) for entry in prompt.transcript[skipped:]]
+    start = len(history) - len(kept)
+    assert kept == [entry.model_copy(update={"run": None}) for entry in history[start:]]
+    lines = [line for entry in imported(history[:start]) for line in lines_of(entry)]
+    assert (prompt.summary.text if prompt.summary else "0") == checksum(lines)
 
 
 def accepted_results(world):
@@ -115,7 +127,9 @@ def only_accepted_calls_run(world, stories):
 def tenants_stay_apart(world):
     for prompt in world.evidence.prompts:
         said = (
-            json.loads(each.text) for each in prompt.transcript if isinstance(each, UserMessage)
+            json.loads(each.text)
+            for each in prompt.transcript[bool(prompt.summary) :]
+            if isinstance(each, UserMessage)
         )
         assert len({plan.get("tenant") for plan in said}) == 1, "two tenants share a history"
 
@@ -167,26 +181,32 @@ def snapshots_match_the_log(world):
     for partition, log in world.broker.logs.items():
         if partition.topic != "inbox":
             continue
-        states, history, legacy = {}, defaultdict(dict), True
+        states, history, legacy, stores_blobs = {}, defaultdict(dict), True, False
         for delivery in log:
             record = read_inbox(delivery.value)
             if record.kind == "takeover":
-                legacy = False
+                legacy, stores_blobs = False, stores_blobs or record.stores_blobs
                 continue
             key = conversation_key(record.id)
             before = states.get(key)
-            place = Place(partition.number, delivery.offset, delivery.at, legacy)
+            place = Place(partition.number, delivery.offset, delivery.at, legacy, stores_blobs)
             states[key], _ = step(before, record, place)
             if states[key] is not before:
                 history[key][delivery.offset] = states[key]
-        index = SnapshotIndex()
+        index, bases = SnapshotIndex(), {}
         for written in world.broker.logs[partition._replace(topic="snapshots")]:
             name, _, offset = written.key.partition("@")
-            if written.value and name != CHECKPOINT:
-                assert written.value == encode_snapshot(history[name][int(offset)])
-                assert len(written.value) <= size.MAX_CONVERSATION_BYTES + size.MARGIN_BYTES
+            if written.value and not offset:
+                bases[name] = written.value
+            elif written.value and name != CHECKPOINT:
+                patch = as_patch(written.value)
+                whole = patch.apply(bases[patch.base]) if patch else written.value
+                assert whole == encode_snapshot(history[name][int(offset)])
+                assert len(whole) <= size.MAX_CONVERSATION_BYTES + size.MARGIN_BYTES
             index.add(written.key, written.value, written.at)
-            _check_restorable(index.latest(), history)
+            _check_restorable(latest := index.latest(), history)
+            for patch in filter(None, (as_patch(stored.value) for stored in latest.values())):
+                assert patch.base in index.bases, "a snapshot has lost its base"
 
 
 def _check_restorable(latest, history):

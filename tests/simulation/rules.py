@@ -35,7 +35,7 @@ EVERYWHERE = "**/*.py"
 # fmt: off
 RULES = [
     Rule("Model calls are claimed", WORKER,
-         "if not await claim.request():", "if False:",
+         "if not await claim.request(reads_views=True):", "if False:",
          "test_model_calls_writes_and_gated_calls_are_claimed_and_reads_just_run"),
     Rule("Writes are claimed", "wire/tools.py",
          'self.effect != "read" or self.approval', "self.approval",

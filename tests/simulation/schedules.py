@@ -2,20 +2,36 @@
 
 import asyncio
 import itertools
+import json
 import random
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from tests.simulation.broker import Weather
-from tests.simulation.judge import accepted_results
+from tests.simulation.judge import accepted_results, prompt_fits_history
 from tests.simulation.shop import overloaded, request, step
 from tests.simulation.users import TENANTS, Users
 from tests.simulation.world import ROLES, simulate
 from toolbus.roles.aggregator.snapshots import CHECKPOINT, SnapshotIndex
+from toolbus.wire.agents import CompactionSpec
 from toolbus.wire.base import DAY, HOUR
 
 FAULT_SECONDS = 25
+# A few results reach this limit. The margin still has room for any turn that these users ask for.
+_SMALL_LIMIT = {
+    "fold.size.MAX_CONVERSATION_BYTES": 16_000,
+    "fold.size.MARGIN_BYTES": 40_000,
+    "fold.size.MAX_GROWTH_WHEN_FULL": 20_000,
+}
+# With these, a few short turns do all that a long conversation does.
+_SMALL_BLOBS = {
+    "fold.history.STORE_ABOVE": 300,
+    "fold.history.STORE_REPORTS_ABOVE": 500,
+    "fold.history.SEGMENT_BYTES": 800,
+    "blobs.on_bus.PIECE_BYTES": 2000,
+    "roles.aggregator.checkpoints.PATCH_ABOVE": 1500,
+}
 
 
 class Faults:
@@ -59,7 +75,7 @@ class Faults:
         broker = self._world.broker
         topics = list(dict.fromkeys(partition.topic for partition in broker.logs))
         some = self._random.choice(
-            [topics, *([name] for name in ("inbox", "signals", "snapshots"))]
+            [topics, *([name] for name in ("inbox", "signals", "snapshots", "history"))]
         )
         seconds = self._random.choice((2, 11, 25))
         for topic in some:
@@ -87,17 +103,30 @@ def random_schedule(seed):
     chances = [dice.choice((0, 0.02, 0.1)) for _ in range(3)]
     weather = Weather(duplicate=chances[0]) if gentle else Weather(*chances)
     is_cramped, has_wrong_clocks = dice.random() < 0.25, dice.random() < 0.25
+    has_small_blobs = not is_cramped and dice.random() < 0.7
+    stores_blobs = not is_cramped or dice.random() < 0.5
+    by_size, on_overflow = (
+        CompactionSpec(above_tokens=700, keep_turns=1),
+        CompactionSpec(keep_turns=2),
+    )
+    compaction = None if is_cramped else dice.choice((None, by_size, on_overflow))
 
     async def story(world):
         pick = world.random.choice
         if has_wrong_clocks:
             world.clock_error = lambda role: pick((-2 * DAY, -20, 0, 20, 2 * DAY))
         roles = [role for role in ROLES for _ in range(pick((1, 2)))]
-        users = Users(world, await world.open(*roles, conversation_idle=5 * HOUR), is_cramped)
+        world.evidence.window = 6 if compaction is on_overflow else None
+        client = await world.open(
+            *roles, compaction=compaction, stores_blobs=stores_blobs, conversation_idle=5 * HOUR
+        )
+        users = Users(world, client, is_cramped)
         faults = Faults(world)
         kinds = [faults.terminate, faults.scale_up, faults.outage]
         habits = [users.ask] * 6 + [users.ask_beside_another_tenant, users.fail_and_retry]
-        habits += [users.expire_and_begin_again]
+        habits += [users.expire_and_begin_again] + [
+            users.fork_and_delete_the_source
+        ] * 2 * stores_blobs
         if not gentle:
             kinds += [faults.provider_outage, *[faults.kill, faults.freeze] * 3]
             habits += [users.ask_and_cancel, users.delete_and_begin_again] * 2
@@ -130,32 +159,40 @@ def random_schedule(seed):
             + Counter(call.status for call in calls)
             + Counter(call.tool for call in calls if call.tool in ("relay", "helper"))
             + Counter(result.reason for result in users.results if result.reason)
+            + Counter(json.loads(r.value)["kind"] for r in _whole_blobs(world))
             + Counter(runs=len(users.results))
         )
 
-    with _small_size_limit() if is_cramped else nullcontext():
+    with _sizes(_SMALL_LIMIT if is_cramped else _SMALL_BLOBS if has_small_blobs else {}):
         return simulate(story, seed, weather)
 
 
-def _small_size_limit():
-    """A few results reach it. The margin still has room for any turn that these users ask for."""
-    limits = {"MAX_CONVERSATION_BYTES": 16_000, "MARGIN_BYTES": 40_000}
-    return patch.multiple("toolbus.fold.size", MAX_GROWTH_WHEN_FULL=20_000, **limits)
+def _whole_blobs(world):
+    return [r for r in world.broker.records("history") if r.value and r.key.endswith("/1-of-1")]
+
+
+@contextmanager
+def _sizes(sizes):
+    with ExitStack() as stack:
+        for name, size in sizes.items():
+            stack.enter_context(patch(f"toolbus.{name}", size))
+        yield
 
 
 async def _check_history(world, users, conversation):
     last = request(think=0.01, tenant=TENANTS.get(conversation))
-    if (await users.run(last, conversation)).turns == 0:
+    if (result := await users.run(last, conversation)).turns == 0:
         return
+    history = await users.history(conversation)
     prompt = next(
         p for p in world.evidence.prompts if getattr(p.transcript[-1], "text", "") == last
     )
-    remembered = {
-        each.call for entry in prompt.transcript for each in getattr(entry, "results", ())
-    }
+    prompt_fits_history(prompt, history[: -1 if history[-1].role == "assistant" else None])
+    await users.check_last_prompt(conversation, result)
     runs = [result for result in accepted_results(world) if result.conversation == conversation]
-    earlier = {call.id for result in runs for call in result.calls if not call.parent}
-    assert remembered == earlier, "the conversation lost part of its history"
+    made = Counter((run.id, c.tool, c.status) for run in runs for c in run.calls if not c.parent)
+    remembered = Counter((e.run, each.tool, each.status) for e in history for each in e.results)
+    assert remembered == made, "the conversation lost part of its history"
 
 
 async def _check_expiry(world):
@@ -167,7 +204,9 @@ async def _check_expiry(world):
             for record in log:
                 index.add(record.key, record.value, record.at)
             assert set(index.latest()) <= {CHECKPOINT}, "an expired conversation is still stored"
-            assert not index.superseded()
+            assert not index.superseded() and not index.bases
+        elif partition.topic == "history":
+            assert not any({r.key: r.value for r in log}.values()), "a blob was never erased"
 
 
 def _check_nothing_was_wasted(world, results):

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import zlib
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from toolbus import Context, Step, ToolError, tool
 from toolbus.providers import Completion, ProviderError
+from toolbus.roles.model_worker import summaries
 from toolbus.wire.transcript import ModelCall, Reply, Usage, UserMessage
 
 BULK = " " + "x" * 5000
@@ -23,6 +25,8 @@ class Evidence:
     tokens_by_call: dict = field(default_factory=dict)
     stopped: list = field(default_factory=list)
     prompts: list = field(default_factory=list)
+    window: int | None = None
+    """The most entries that the model takes in a request."""
     mended: set = field(default_factory=set)
     """The requests that were told to fail, and now need not."""
     provider_fails: object = lambda: None
@@ -91,17 +95,28 @@ TOOLS = [
 ]
 
 
+def checksum(lines, earlier="0"):
+    """The model's summary. It is right only if every line was summarised once, and in order."""
+    return str(zlib.crc32("".join(lines).encode(), int(earlier)))
+
+
 class PlannedModel:
     def __init__(self, evidence):
         self._evidence = evidence
 
     async def complete(self, prompt):
+        if prompt.prefix.instructions == summaries.INSTRUCTIONS:
+            return await self._summarise(prompt)
+        if len(prompt.transcript) > (self._evidence.window or len(prompt.transcript)):
+            raise ProviderError("context_overflow", "Too long.")
         self._evidence.prompts.append(prompt)
         if failure := self._evidence.provider_fails():
             raise failure
         since = list(takewhile(lambda e: not isinstance(e, UserMessage), prompt.transcript[::-1]))
         text = prompt.transcript[-1 - len(since)].text
         plan, turn = json.loads(text), sum(isinstance(entry, Reply) for entry in since)
+        if prompt.summary and len(since) == len(prompt.transcript) - 2:
+            turn += prompt.summary.task_replies
         try:
             await asyncio.sleep(plan["think"])
         except asyncio.CancelledError:
@@ -114,6 +129,15 @@ class PlannedModel:
             return Completion(Reply(model=prompt.model.name, text="Done."), usage=usage)
         calls = [ModelCall(name=name, arguments=values) for name, values in plan["turns"][turn]]
         return Completion(Reply(model=prompt.model.name, calls=calls), usage=usage)
+
+    async def _summarise(self, prompt):
+        await asyncio.sleep(1)
+        if failure := self._evidence.provider_fails():
+            raise failure
+        *lines, _ = prompt.transcript[0].text.split("\n")
+        earlier = json.loads(lines[0]).get("summary")
+        text = checksum(lines[1:], earlier) if earlier else checksum(lines)
+        return Completion(Reply(model=prompt.model.name, text=text), usage=Usage(output_tokens=1))
 
     async def close(self):
         pass

@@ -5,10 +5,11 @@ import itertools
 from collections import defaultdict
 from contextlib import suppress
 
-from tests.simulation.judge import judge
+from tests.simulation.judge import judge, prompt_fits_history
 from tests.simulation.shop import delegate, relay, request, step
 from tests.simulation.world import BRIEF_SECONDS
-from toolbus import BusUnavailable, NotFound
+from toolbus import BusUnavailable, ConfigError, NotFound
+from toolbus.client.entries import shown
 from toolbus.wire.base import HOUR
 
 TENANTS = {"a": "acme", "b": "bolt"}
@@ -130,6 +131,41 @@ class Users:
         await asyncio.sleep(3 * BRIEF_SECONDS)
         await self._begin_again("brief", name, following)
 
+    async def fork_and_delete_the_source(self, _):
+        source, fork = next(self._tokens), next(self._tokens)
+        await self.run(self.plan(), source)
+        second = await self.submit(self.plan(), source)
+        following = asyncio.ensure_future(self.follow(second, "deleted"))
+        await asyncio.sleep(8 * self._random.random())
+        # If the first answer was lost in an outage, the second try finds the fork made.
+        with suppress(ConfigError):
+            await _insist(self._client.fork, source, fork)
+        whole = await self.history(source)
+        await _insist(self._client.delete, source)
+        await following
+        await asyncio.sleep(30)
+        copied = await self.history(fork)
+        assert copied == whole[: len(copied)] and copied[-1].run, "the fork is not its source's"
+        assert copied[-1].role == "assistant" or self._is_cramped
+        await self.check_last_prompt(fork, await self.run(self.plan(), fork))
+
+    async def history(self, conversation):
+        return await _insist(self._client.history, conversation)
+
+    async def check_last_prompt(self, conversation, result):
+        if result.status != "completed":
+            return
+        history = (await self.history(conversation))[:-1]
+        sent = await _insist(self._client.prompt, result.id)
+        prompts = self._world.evidence.prompts
+        same = [
+            p
+            for p in prompts
+            if [_said(shown(e, None)) for e in p.transcript] == list(map(_said, sent.entries))
+        ]
+        assert same, "no model was sent what `prompt` shows"
+        prompt_fits_history(same[-1], history)
+
     async def _begin_again(self, agent, name, first):
         text = self.plan(again=True)
         second = await self.follow(await self.submit(text, name, agent=agent, id="same"))
@@ -141,6 +177,10 @@ class Users:
 
     def judge(self):
         judge(self._world, self.results, self._excuses, self.approved, self._is_cramped)
+
+
+def _said(entry):
+    return entry.model_dump(exclude={"run"})
 
 
 async def _insist(action, *arguments, **options):

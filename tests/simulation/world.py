@@ -19,6 +19,7 @@ from toolbus.roles.aggregator import aggregator
 from toolbus.roles.executor import executor
 from toolbus.roles.model_worker import model_worker
 from toolbus.wire.agents import AgentSpec, ModelSpec, RunLimits
+from toolbus.wire.topics import BLOB_TOPICS
 
 ROLES = ("aggregator", "executor", "model-worker")
 # Longer than the simulated network ever takes to repeat a record.
@@ -81,14 +82,20 @@ class World:
         self.logged = []
         self.clock_error = lambda role: 0.0
 
-    async def open(self, *roles, partitions=2, **limits):
+    async def open(self, *roles, partitions=2, compaction=None, stores_blobs=True, **limits):
         """Create the deployment, start the roles, and return a client.
 
         "agent" may call "helper". So may "brief", whose conversations soon expire.
         """
         self.deployment = await create_namespace(self.bus, partitions)
+        if not stores_blobs:
+            names = [topic.name for topic in BLOB_TOPICS]
+            self.broker.logs = {
+                p: log for p, log in self.broker.logs.items() if p.topic not in names
+            }
         limits = RunLimits(**{"duration": 7200} | limits)
         shared = {"model": ModelSpec(name="scripted:plan"), "tools": ("*",), "agents": ("helper",)}
+        shared["compaction"] = compaction
         brief = limits.model_copy(update={"conversation_idle": BRIEF_SECONDS})
         agents = {"agent": limits, "helper": limits, "brief": brief}
         await publish_agents(

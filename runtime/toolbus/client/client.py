@@ -252,15 +252,16 @@ class Client:
         return RunHandle(reader.namespace, follower, message.conversation)
 
     async def _post(self, record: Input) -> None:
-        await acknowledged([(await self._open_for_posting()).namespace.post(record)])
+        await acknowledged([(await self._open_for_posting(record.v)).namespace.post(record)])
 
-    async def _open_for_posting(self) -> RunReader:
+    async def _open_for_posting(self, version: int) -> RunReader:
         reader, agents = await self._open(), await self._catalog()
+        await agents.check_readable(version)
         reader.namespace.keyring.check_against(agents.accepted_keys)
         return reader
 
     async def _open_histories(self) -> Histories:
-        reader = await self._open_for_posting()
+        reader = await self._open_for_posting(version=2)
         self._histories = self._histories or Histories(reader)
         return self._histories
 

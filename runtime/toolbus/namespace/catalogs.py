@@ -9,7 +9,7 @@ from typing import Generic, Self, TypeVar
 from toolbus.bus import Bus, Delivery, Follower, Partition, acknowledged
 from toolbus.errors import ConfigError, NotFound
 from toolbus.wire.agents import AgentSpec, Loss
-from toolbus.wire.base import Decoder, NewerFormat, Record, Unreadable, encode
+from toolbus.wire.base import FORMAT_VERSION, Decoder, NewerFormat, Record, Unreadable, encode
 from toolbus.wire.signing import AcceptedKeys, Keyring
 from toolbus.wire.text import suggest
 from toolbus.wire.tools import ToolEntry
@@ -132,10 +132,20 @@ class AgentCatalog(Table[AgentSpec]):
                 self.accepted_keys = Decoder[AcceptedKeys](AcceptedKeys)(record.value)
 
     async def announce_keys(self, keyring: Keyring) -> None:
-        if keyring.ids != (self.accepted_keys.ids if self.accepted_keys else ()):
-            value = encode(AcceptedKeys(ids=keyring.ids))
-            await acknowledged([self._bus.send(self._partition, _KEYS, value)])
+        if (ours := AcceptedKeys(ids=keyring.ids, reads=FORMAT_VERSION)) != self.accepted_keys:
+            await acknowledged([self._bus.send(self._partition, _KEYS, encode(ours))])
             await self.sync()
+
+    async def check_readable(self, version: int) -> None:
+        """An aggregator stops at a record that is too new for it, so none may be sent to one."""
+        for _ in range(2):
+            if version <= (self.accepted_keys.reads if self.accepted_keys else 1):
+                return
+            await self.sync()
+        raise ConfigError(
+            "To read, import or fork a history, the aggregators must be of this release, and "
+            "none that is has started in this namespace. Upgrade them first."
+        )
 
     async def find(self, name: str) -> AgentSpec:
         if name not in self.entries:

@@ -19,6 +19,7 @@ from toolbus.wire.signing import KEY_VARIABLE, AcceptedKeys, Keyring
 from toolbus.wire.tools import ToolEntry
 from toolbus.wire.topics import DEFAULT_PARTITIONS
 
+_ERASED = (topics.SNAPSHOTS, *topics.BLOB_TOPICS)
 _ERASURE_LAG = "max.compaction.lag.ms"
 _VITAL_SETTINGS = ("cleanup.policy", "message.timestamp.type")
 
@@ -48,7 +49,7 @@ def check_topics(facts: Mapping[str, TopicFacts]) -> Iterator[Check]:
         ]
         if int(config.get("max.message.bytes", topics.MAX_BATCH_BYTES)) < topics.MAX_BATCH_BYTES:
             wrong.append("max.message.bytes")
-        if topic.holds_blobs and int(config.get(_ERASURE_LAG, 0)) > int(topic.config[_ERASURE_LAG]):
+        if topic in _ERASED and int(config.get(_ERASURE_LAG, 0)) > int(topic.config[_ERASURE_LAG]):
             problem = f"{topic.name} has {_ERASURE_LAG}={config[_ERASURE_LAG]}, so erasure is late."
             yield Check("topics", "warn", problem, f"Set it to {topic.config[_ERASURE_LAG]}.")
         for name in wrong:

@@ -27,6 +27,8 @@ class AcceptedKeys(Record):
 
     kind: Literal["accepted_keys"] = "accepted_keys"
     ids: tuple[str, ...]
+    reads: int = 1
+    """The newest format version that the aggregator which wrote this can read."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,6 @@ class Topic:
     """None means as many as `inbox` has."""
     queue: bool = False
     """One group reads it, and needs no record again once it has committed past it."""
-    holds_blobs: bool = False
 
     @property
     def compacted(self) -> bool:
@@ -39,14 +38,13 @@ class Topic:
         }
         if self.retention is None:
             # The lag must outlast the longest restore, or a restore could miss a snapshot.
-            compaction = {
+            return shared | {
                 "cleanup.policy": "compact",
                 "min.compaction.lag.ms": str(HOUR * 1000),
                 "segment.ms": str(HOUR * 1000),
+                # Kafka otherwise compacts only a log that is half new, and erased data would stay.
+                "max.compaction.lag.ms": str(DAY * 1000),
             }
-            # Kafka otherwise compacts only a log that is half new, and erased blobs would stay.
-            erasure = {"max.compaction.lag.ms": str(DAY * 1000)} if self.holds_blobs else {}
-            return shared | compaction | erasure
         return shared | {"cleanup.policy": "delete", "retention.ms": f"{self.retention * 1000:.0f}"}
 
 
@@ -67,8 +65,8 @@ DEAD_LETTERS = Topic(
 )
 
 _BLOB_KEY = "folder/reference/piece"
-HISTORY = Topic("history", _BLOB_KEY, "Conversations' histories", holds_blobs=True)
-BLOBS = Topic("blobs", _BLOB_KEY, "Large results", holds_blobs=True)
+HISTORY = Topic("history", _BLOB_KEY, "Conversations' histories")
+BLOBS = Topic("blobs", _BLOB_KEY, "Large results")
 
 CORE_TOPICS = (
     INBOX,

@@ -98,8 +98,10 @@ class Checkpoints:
                 await asyncio.sleep(0)
         self.has_lost_snapshots = total < self.latest.total
         for key in index.bases:
-            self._inherited.setdefault(conversation_key(key), set()).add(key)
-        await self._remove_erased_bases({key: conversations.get(key) for key in self._inherited})
+            # Any other base may be of a conversation that a former owner has folded ahead to.
+            state = conversations.get(conversation_key(key))
+            if state and state.folder == folder_of_base(key):
+                self._inherited.setdefault(state.key, set()).add(key)
         await self._tidy(index, max((stored.at for stored in latest.values()), default=0))
         return conversations
 
@@ -172,9 +174,9 @@ class Checkpoints:
         """No patch can count again once its conversation is gone, whoever wrote it."""
         for key in conversations.keys() & self._inherited.keys():
             state, bases = conversations[key], self._inherited[key]
-            erased = {each for each in bases if not state or folder_of_base(each) != state.folder}
-            await self._remove(erased)
-            bases -= erased
+            if not state or state.folder != folder_of_base(min(bases)):
+                await self._remove(bases)
+                del self._inherited[key]
 
     async def _remove(self, keys: Iterable[str]) -> None:
         await _all(self._bus.send(self._partition, key, None) for key in keys)
