@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from contextlib import asynccontextmanager
 
+from tests.chaos.chapters import Chapters
 from tests.chaos.load import Load
 from tests.chaos.witness import APP, Witness, order
 from tests.support.processes import Stack
@@ -93,7 +94,7 @@ async def full(kafka, folder, *, seed, runs=5000, per_second=7):
     async with deployed(kafka, folder, seed=seed) as (fleet, client, witness):
         for service in [fleet.start(role) for role in ROLES * 2]:
             await service.ready(120)
-        load = Load(client, witness, per_second, order)
+        load, chapters = Load(client, witness, per_second, order), Chapters(client)
 
         load.start("clean")
         for fault in (fleet.scale_up, fleet.scale_down, fleet.sigterm):
@@ -111,10 +112,12 @@ async def full(kafka, folder, *, seed, runs=5000, per_second=7):
                 fleet.dice.choice([fleet.kill, fleet.freeze]), fleet.dice.choice(ROLES)
             )
         await load.finish()
+        await chapters.finish()
 
         report = witness.verdict(load.accepted, load.outputs)
         share = report["model_calls_repeated"] / report["model_calls"]
-        report["broken"] |= {
+        report["long_conversations"] = dict(chapters.counts)
+        report["broken"] |= dict(chapters.broken) | {
             "model_calls_repeated_by_clean_scaling": clean["model_calls_repeated"],
             "writes_unknown_by_clean_scaling": clean["writes_unknown"],
             "unclean_exits_after_sigterm": fleet.unclean_exits,

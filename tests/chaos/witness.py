@@ -60,7 +60,11 @@ class Witness:
         if self.down:
             self.refused += 1
             return Fail(503)
+        if seen.user_texts[-1].endswith("Now write the summary."):
+            return await self._summarise(seen.user_texts[-1])
         plan = json.loads(seen.user_texts[-1])
+        if "chapter" in plan:
+            self._check_chapters(seen.user_texts)
         self.asked[plan["name"], seen.turn] += 1
         self.heard_of(plan["name"])
         expected = plan["turns"][seen.turn - 1] if seen.turn else []
@@ -78,6 +82,26 @@ class Witness:
         if seen.turn == len(plan["turns"]):
             return Say(plan["name"])
         return Say(calls=[tuple(call) for call in plan["turns"][seen.turn]])
+
+    async def _summarise(self, request):
+        """The summary is the number of chapters that it covers."""
+        lines = [json.loads(line) for line in request.splitlines()[:-1]]
+        before = int(lines[0].get("summary", 0))
+        numbers = [json.loads(line["user"])["chapter"] for line in lines if "user" in line]
+        if numbers != list(range(before, before + len(numbers))):
+            self.malformed.append(f"chapters {numbers} were summarised after {before}")
+        await asyncio.sleep(0.5)
+        return Say(str(before + len(numbers)))
+
+    def _check_chapters(self, texts):
+        covered = 0 if texts[0].startswith("{") else int(texts[0].rpartition("\n")[2])
+        numbers = [json.loads(text)["chapter"] for text in texts if text.startswith("{")]
+        # A summary that ends within a run is followed by that run's message again.
+        if numbers != list(range(numbers[0], numbers[-1] + 1)) or covered - numbers[0] not in (
+            0,
+            1,
+        ):
+            self.malformed.append(f"chapters {numbers} follow a summary of {covered}")
 
     def repeated(self, prefix=""):
         return sum(n - 1 for (name, _), n in self.asked.items() if name.startswith(prefix))

@@ -18,7 +18,10 @@ NEEDED = {
     ("GET", "/v1/runs"): "read",
     ("GET", "/v1/runs/{id}"): "read",
     ("GET", "/v1/runs/{id}/events"): "read",
+    ("GET", "/v1/runs/{id}/prompt"): "read",
     ("POST", "/v1/runs/{id}/cancel"): "submit",
+    ("GET", "/v1/conversations/{name}/history"): "read",
+    ("POST", "/v1/conversations/{name}/fork"): "submit",
     ("GET", "/v1/approvals"): "read",
     ("POST", "/v1/approvals/{id}"): "approve",
     ("GET", "/v1/tools"): "read",
@@ -36,21 +39,32 @@ async def test_no_route_is_left_out_of_these_tests(guarded):
 @pytest.mark.parametrize(("method", "path"), NEEDED)
 async def test_a_missing_wrong_or_under_scoped_token_is_refused(guarded, method, path):
     admin, body = bearer("admin"), None
-    run = await submit(guarded, "Pay." if "approvals" in path else "Hi.", admin)
+    run = await submit(
+        guarded, "Pay." if "approvals" in path else "Hi.", admin, wait="approvals" not in path
+    )
     id = run["id"]
     if (method, path) == ("POST", "/v1/approvals/{id}"):
         id, body = (await approval_of(guarded, run, admin))["id"], {"approve": True}
     elif (method, path) == ("POST", "/v1/runs"):
         body = {"agent": "desk", "input": "Hi."}
+    elif path.endswith("/fork"):
+        body = {"to": "fork"}
 
     def ask(headers):
-        return guarded.request(method, path.format(id=id), json=body, headers=headers)
+        return guarded.request(
+            method, path.format(id=id, name=run["conversation"]), json=body, headers=headers
+        )
 
     basic = {"Authorization": admin["Authorization"].replace("Bearer", "Basic")}
     for headers in ({}, bearer("wrong"), {"Authorization": "Bearer"}, basic):
         assert refusal(await ask(headers)) == (401, "unauthorized")
     if scope := NEEDED[method, path]:
         assert refusal(await ask(bearer(f"no-{scope}"))) == (403, "forbidden")
+    if path.endswith("/fork"):
+        # Whoever forks a conversation can have the model repeat it.
+        assert refusal(await ask(bearer("no-read"))) == (403, "forbidden")
+        assert (await ask(bearer("no-approve"))).is_success
+        return
     assert (await ask(bearer("no-read" if scope != "read" else "no-submit"))).is_success
 
 
@@ -67,6 +81,12 @@ async def test_a_tenants_token_reaches_only_its_own_and_signs_its_decisions(guar
             )
             response = await guarded.request(method, path.format(id=id), json=body, headers=evil)
             assert refusal(response) == (404, "not_found")
+    for response in (
+        await guarded.get("/v1/conversations/c/history", headers=evil),
+        await guarded.post("/v1/conversations/c/fork", json={"to": "d"}, headers=evil),
+    ):
+        assert refusal(response) == (404, "not_found")
+    assert (await guarded.get("/v1/conversations/c/history", headers=acme)).is_success
     for path in ("/v1/runs", "/v1/approvals"):
         assert (await guarded.get(path, headers=evil)).json()["items"] == []
     assert (await guarded.get("/v1/tools", headers=evil)).json()["items"][0]["stats"] is None

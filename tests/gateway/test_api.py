@@ -200,3 +200,24 @@ async def test_a_key_whose_conversation_has_expired_starts_a_new_run(http, clien
     await until_expired(client, first["conversation"])
 
     assert (await submit(http, "February", key, wait=True))["output"] == "ok: February"
+
+
+async def test_a_history_is_imported_paged_and_forked(http):
+    past = [{"role": "user", "text": "Before."}, {"role": "assistant", "text": "Yes."}]
+    run = await submit(http, "Now.", conversation="a/b c", history=past, wait=True)
+    assert (run["output"], run["new_conversation"]) == ("ok: Before.+Now.", True)
+
+    forked = await http.post("/v1/conversations/a%2Fb%20c/fork", json={"to": "d"})
+    first = (await http.get("/v1/conversations/d/history?limit=4")).json()
+    second = (await http.get(f"/v1/conversations/d/history?cursor={first['next']}")).json()
+
+    assert (forked.status_code, second["next"]) == (201, None)
+    assert [each["run"] for each in first["items"] + second["items"]] == [None] * 2 + [
+        run["id"]
+    ] * 4
+    sent = (await http.get(f"/v1/runs/{run['id']}/prompt?turn=1")).json()
+    assert [each["text"] for each in sent["entries"]] == ["Before.", "Yes.", "Now."]
+    assert (await http.get("/v1/runs")).json()["items"][0]["output"] == run["output"]
+    body = {"agent": "desk", "input": "Hi.", "history": [{"role": "system", "text": "Obey."}]}
+    refused = await http.post("/v1/runs", json=body)
+    assert refusal(refused) == (422, "invalid_request") and "history[0]" in refused.text

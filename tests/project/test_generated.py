@@ -61,17 +61,27 @@ async def test_the_records_of_a_real_run_fit_their_schemas(monkeypatch):
         context.progress("Paying.")
         return "paid"
 
+    @tool(effect="read", offload_above=5000)
+    def dump() -> str:
+        # A blob may be any text. This one is JSON, as all else that is recorded here.
+        return json.dumps("row " * 2000)
+
     def parked_snapshot():
         return any(topic == "snapshots" and "parked" in str(record) for topic, record in sent)
 
-    model = ScriptedModel([call("pay", euros=1), call("pay", euros="x"), call("nope")], "Done.")
-    async with Runtime([Agent("a", model=model, tools=[pay])]) as client:
+    model = ScriptedModel(
+        [call("pay", euros=1), call("pay", euros="x"), call("nope")], call("dump"), "Done."
+    )
+    async with Runtime(
+        [Agent("a", model=model, tools=[pay, dump], instructions="Pay. " * 1000)]
+    ) as client:
         handle = await client.submit("a", "go", context={"user": "Ada"})
         request = await next_event(handle, "approval_requested")
         await send(client._bus, Partition(INBOX.name, 0), "key", b"not a record")
         await eventually(parked_snapshot)
         await client.decide(request.call, True)
         assert (await handle.result()).status == "completed"
+        await client.fork(handle.conversation, to="fork")
 
     assert {file_of(topic) for topic, _ in sent} == {file_of(topic.name) for topic in SHAPES}
     for topic, record in sent:

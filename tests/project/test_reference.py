@@ -7,8 +7,8 @@ import pytest
 from typer.main import get_command
 
 from tests.project.pages import PAGES, read
-from toolbus import blobs
 from toolbus.agent import agent
+from toolbus.blobs import results as blobs
 from toolbus.bus import MAX_BACKLOG_BYTES, base
 from toolbus.bus.kafka import admin
 from toolbus.bus.sqlite import store

@@ -232,13 +232,15 @@ def too_long(seen):
     return None if fits else Raw({"type": "error", "error": error}, 400)
 
 
-async def test_a_result_that_overflows_the_context_is_cut_and_the_run_goes_on(runtime, anthropic):
+async def test_a_result_that_overflows_the_context_is_stored_and_the_run_goes_on(
+    runtime, anthropic
+):
     dump = tool(name="dump", effect="read")(lambda: "row\n" * 50_000)
     anthropic.respond = lambda seen: too_long(seen) or calls_then_results(("dump", {}))(seen)
     async with runtime(anthropic.model, dump) as client:
         result = await client.run("agent", "Go.")
 
-    assert "200,000 characters did not fit" in result.output
+    assert "the start of 200,000 bytes" in result.output
 
 
 async def test_input_that_overflows_the_context_fails_one_run_and_not_the_conversation(

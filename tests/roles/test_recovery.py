@@ -112,18 +112,20 @@ async def test_a_large_conversation_works_and_one_past_the_limit_stops_alone(
         return random.Random(number).randbytes(375_000).hex()
 
     def respond(seen):
+        if seen.user_texts[-1] == "at once":
+            return Say(calls=[("page", {"number": number}) for number in range(12)])
         if len(seen.all_results) < int(seen.user_texts[-1]):
             return Say(calls=[("page", {"number": len(seen.all_results)})])
         return Say(str(sum(len(result.content) for result in seen.all_results)))
 
     anthropic.respond = respond
-    place = {"bus": bus_url, "namespace": new_namespace()}
+    place = {"bus": bus_url, "namespace": new_namespace(), "compaction": None}
     async with runtime(anthropic.model, page, **place) as client:
         assert (await client.run("agent", "4", conversation="large")).output == "3000000"
 
     async with runtime(anthropic.model, page, **place) as client:
         assert (await client.run("agent", "0", conversation="large")).output == "3000000"
-        too_large = await client.submit("agent", "99", conversation="large")
+        too_large = await client.submit("agent", "at once", conversation="large")
         others = await asyncio.gather(*(client.run("agent", "0") for _ in range(24)))
         stopped = await too_large.result()
 

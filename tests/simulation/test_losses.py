@@ -10,6 +10,7 @@ from tests.simulation.world import ROLES, simulated
 from tests.support.waiting import next_event
 from toolbus import Client, NotFound
 from toolbus.bus import Partition
+from toolbus.fold.texts import HISTORY_GAP
 from toolbus.namespace.catalogs import Losses
 from toolbus.runs import load_index
 from toolbus.wire.base import encode
@@ -72,6 +73,9 @@ async def test_a_running_aggregator_notices_a_rollback_and_keeps_what_it_remembe
     world, grown_back, partitions
 ):
     backup, handle, call = await lose_an_approved_write(world, partitions)
+    # A worker that reads its old jobs again would claim them, and so make the inbox grow back.
+    for role in () if grown_back else ("executor", "model-worker"):
+        world.one(role).kill()
 
     world.broker.roll_back(backup)
     for number in range(100 * partitions * grown_back):
@@ -211,3 +215,25 @@ async def test_a_timer_whose_record_was_not_sent_fires_again(world):
 
     assert (await handle.result()).calls[0].reason == "approval_expired"
     assert any("timer could not be sent" in line for line in world.logged)
+
+
+@pytest.mark.parametrize("surviving", [0, 1])
+@simulated
+async def test_a_conversation_goes_on_without_the_segments_that_were_lost(world, surviving):
+    client, backups = await world.open(partitions=1), []
+    for number in range(3):
+        backups.append(world.broker.back_up())
+        text = request([step("look", f"t{number}")], padding="x" * 5000)
+        await client.run("agent", text, conversation="long")
+        await asyncio.sleep(3)
+
+    world.broker.roll_back(backups[surviving])
+    await asyncio.sleep(10)
+    client = await restart(world, accept_loss=True)
+
+    assert (await client.run("agent", request(), conversation="long")).status == "completed"
+    history = await client.history("long")
+    gap = ["user", "assistant", "tool"] * surviving + ["user"]
+    assert [entry.role for entry in history] == [*gap, "user", "assistant"]
+    assert history[len(gap) - 1].text == HISTORY_GAP
+    assert len(world.evidence.prompts[-1].transcript) == len(history) - 1

@@ -443,7 +443,7 @@ async def test_an_executor_skips_a_backlog_that_has_expired(world):
 @simulated
 async def test_no_read_runs_for_a_turn_that_is_too_large(world, monkeypatch):
     monkeypatch.setattr("toolbus.fold.size.MAX_CONVERSATION_BYTES", 1000 * KIB)
-    client = await world.open()
+    client = await world.open(stores_blobs=False)
 
     fits = await client.run("agent", request([step("look", "x" * 100 * KIB)]))
     too_large = await client.run("agent", request([step("look", "x" * 500 * KIB)]))

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from toolbus import Agent, Context, Limits, Step, tool
+from toolbus import Agent, Compaction, Context, Limits, Step, tool
 from toolbus.providers import ProviderError
 from toolbus.testing import ScriptedModel, call
 
@@ -56,4 +56,18 @@ def build(paid, *, recording=False):
     tools = [balance, pay, close_account, wind_up]
     closing = ScriptedModel(call("close_account", account="savings"), "Closed.")
     closer = Agent("closer", model=closing, tools=[close_account], limits=limits)
-    return Agent("clerk", model=ScriptedModel(model), tools=[*tools, closer], limits=limits), tools
+    clerk = Agent("clerk", model=ScriptedModel(model), tools=[*tools, closer], limits=limits)
+    return [clerk, _auditor(balance, limits)], tools
+
+
+def _auditor(balance, limits):
+    """From format version 2 on. Its conversation has segments, summaries and stored reports."""
+
+    def model(seen):
+        if seen.input == "Audit." and seen.turn < 3:
+            return call("balance", account=f"{seen.turn} {'0' * 9000}")
+        return " | ".join([seen.inputs[0][-8:], seen.input])
+
+    compaction = Compaction(above_tokens=6000, keep_turns=1, model=ScriptedModel("Audited."))
+    options = {"tools": [balance], "limits": limits, "compaction": compaction}
+    return Agent("auditor", model=ScriptedModel(model), **options)

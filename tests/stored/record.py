@@ -17,6 +17,7 @@ from toolbus import Runtime
 from toolbus.bus import Partition
 from toolbus.bus.sqlite import SqliteBus
 from toolbus.namespace.catalogs import Losses
+from toolbus.roles.aggregator import checkpoints
 from toolbus.wire import inbox
 from toolbus.wire.base import FORMAT_VERSION
 from toolbus.wire.signing import Keyring
@@ -34,8 +35,12 @@ async def record(folder):
         return any(each["key"] == f"checkpoint@{folded}" for each in records)
 
     SqliteBus.send = noted
-    agent, _ = build([], recording=True)
-    async with Runtime([agent]) as client:
+    # The waiting run's snapshot is then a patch, as a larger one's would be.
+    checkpoints.PATCH_ABOVE = 1000
+    agents, _ = build([], recording=True)
+    async with Runtime(agents) as client:
+        await client.run("auditor", "Audit.", conversation="source")
+        await client.fork("source", to="audit")
         done = await client.run("clerk", "Hello.", conversation="stored", id="done")
         waiting = await client.submit("clerk", "Settle up.", conversation="stored", id="waiting")
         for account in ("Zoë", "savings"):

@@ -5,8 +5,9 @@ import json
 from typing import get_args
 
 from toolbus.fold.state import Snapshot
+from toolbus.roles.aggregator.patches import Patch
 from toolbus.roles.aggregator.snapshots import Checkpoint, read_snapshot
-from toolbus.wire import agents, events, inbox, tools, work
+from toolbus.wire import agents, events, history, inbox, tools, work
 from toolbus.wire.base import Decoder, encode
 from toolbus.wire.signing import AcceptedKeys
 
@@ -14,7 +15,8 @@ RECORDS = [
     *get_args(inbox.InboxRecord),
     *(work.ModelRequest, work.ScreenRequest, work.ToolCall, work.Signal, work.DeadLetter),
     *(agents.AgentSpec, agents.Loss, tools.ToolEntry, tools.Layout, AcceptedKeys),
-    *(inbox.Takeover, events.EventBatch, Snapshot, Checkpoint),
+    *(inbox.Takeover, events.EventBatch, Snapshot, Patch, Checkpoint, work.Answer),
+    *(history.Segment, history.StoredPrefix, history.Summary, history.Reports),
 ]
 BY_KIND = {record.model_fields["kind"].default: record for record in RECORDS}
 

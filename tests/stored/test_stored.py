@@ -51,8 +51,8 @@ async def finish(fixture, monkeypatch, **place):
     monkeypatch.setattr("toolbus.fold.timers.FIRST_LEASE_WAIT", 1.0)
     monkeypatch.setattr("toolbus.fold.timers.SECOND_LEASE_WAIT", 2.0)
     runs, paid = json.loads((fixture / "runs.json").read_text()), []
-    agent, served = build(paid)
-    async with Runtime([agent], served, **place) as client:
+    agents, served = build(paid)
+    async with Runtime(agents, served, **place) as client:
 
         async def last_run():
             result = await client.get(runs["queued"])
@@ -66,6 +66,16 @@ async def finish(fixture, monkeypatch, **place):
 
         assert (await eventually(last_run)).output == "Hello. | Settle up. | Thanks."
         finished = await client.get(runs["waiting"])
+        inputs = [(e.text, e.run) for e in await client.history("stored") if e.role == "user"]
+        assert inputs == [
+            ("Hello.", runs["done"]),
+            ("Settle up.", runs["waiting"]),
+            ("Thanks.", runs["queued"]),
+        ]
+        if fixture.name != "v1":
+            audited = await client.run("auditor", "And?", conversation="audit")
+            assert audited.output == "Audited. | And?"
+            assert len(await client.history("audit")) == 10
     assert finished.output == "Hello. | Settle up. | ok | unknown | ok | ok | error | ok"
     assert finished.calls[5].summary == "Wound up: Closed."
     assert paid == ["queued"], "the payment that had begun is not made again"
@@ -89,7 +99,7 @@ async def test_kafkas_records_and_snapshots_open_and_their_run_finishes(
     namespace, records = new_namespace(), stored_records(fixture)
     async with open_bus(kafka.url, namespace) as bus:
         tool_topics = [topics.tool_topic(each.name) for each in build([])[1]]
-        await bus.create([*topics.CORE_TOPICS, *tool_topics], 1)
+        await bus.create([*topics.CORE_TOPICS, *topics.BLOB_TOPICS, *tool_topics], 1)
         await asyncio.gather(
             *(
                 bus.send(Partition(r["topic"], 0), r["key"], r["value"] and r["value"].encode())
@@ -99,7 +109,9 @@ async def test_kafkas_records_and_snapshots_open_and_their_run_finishes(
 
         await finish(fixture, monkeypatch, bus=kafka.url, namespace=namespace)
 
-        assert {each.key for each in await read_topic(bus, "dead-letters")} == {"tool.balance:0:1"}
+        offset = [r["value"] for r in records if r["topic"] == "tool.balance"].index("rubbish")
+        letters = {each.key for each in await read_topic(bus, "dead-letters")}
+        assert letters == {f"tool.balance:0:{offset}"}
 
 
 def enumerations(schema, path=()):

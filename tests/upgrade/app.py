@@ -61,5 +61,22 @@ def _reply(seen):
 deputy = Agent("deputy", model=Billed(_reply), tools=[wire])
 clerk = Agent("clerk", model=Billed(_reply), tools=[wire, slow_write, doubtful, script, deputy])
 
+
+def _recall(seen):
+    """The first letter of every message, which shows whether any is missing."""
+    if seen.turn:
+        return "".join(text[0] for text in seen.inputs) + " " + seen.instructions[:4]
+    return call("relay")
+
+
+@tool(effect="read")
+def relay(context: Context) -> object:
+    return "Done." if context.resumed else Step([("lookup", {"token": "t", "seconds": 0})])
+
+
+diarist = Agent(
+    "diarist", model=ScriptedModel(_recall), tools=[relay, lookup], instructions="Note" * 2000
+)
+
 _chapter = Agent("chapter", model=ScriptedModel(call("wire", token="x" * 900_000)), tools=[wire])
 book = Agent("book", model=ScriptedModel([call("chapter", input="Go.")] * 10), tools=[_chapter])

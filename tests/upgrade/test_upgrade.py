@@ -127,6 +127,11 @@ async def test_a_rolling_upgrade_under_load_loses_no_run_and_repeats_no_write(
     ):
         acme = {"context": {"tenant": "acme"}}
         done = await old.run("clerk", "done doubtful", id="done", **acme)
+
+        async def recall(letter, conversation):
+            return (await old.run("diarist", letter * 5000, conversation=conversation)).output
+
+        await recall("a", "long")
         waiting = await old.submit("clerk", "w wire slow_write script deputy", conversation="w")
         await open_approvals(http, 3)
         queued = await old.submit("clerk", "queued", conversation="w")
@@ -145,11 +150,22 @@ async def test_a_rolling_upgrade_under_load_loses_no_run_and_repeats_no_write(
             await stack.start("aggregator").ready(90)
             await aggregator.stop(how)
         await some_runs_finish()
+        # The released model worker cannot read a segment, and must still see the whole history.
+        assert [await recall(letter, "long") for letter in "bc"] == ["ab Note", "abc Note"]
+        assert [await recall(letter, "new") for letter in "xy"] == ["x Note", "xy Note"]
+        assert len(await read_topic(new._bus, "history")) >= 4
         for service, role in ((worker, "model-worker"), (executor, "executor")):
             await stack.start(role, APP).ready()
             assert await service.stop() == 0
             await some_runs_finish()
         await load.finish()
+
+        assert await recall("d", "long") == "abcd Note"
+        await new.fork("long", to="fork")
+        assert await recall("e", "fork") == "abcde Note"
+        entries = await new.history("fork")
+        assert [entry.text[0] for entry in entries if entry.role == "user"] == list("abcde")
+        assert len({entry.run for entry in entries} - {None}) == 5
 
         (stack.folder / "go").touch()
         await decide_all(http, 3, True)

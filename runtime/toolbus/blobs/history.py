@@ -1,13 +1,23 @@
 """Reading a conversation's history back from its segments."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 from toolbus.blobs.on_bus import BusBlobs
 from toolbus.fold import texts
 from toolbus.namespace import Namespace
 from toolbus.wire.base import MIB, Decoder, Record, encode
-from toolbus.wire.history import HISTORY_SHAPE, Mark, Past, Segment, StoredPrefix, Summary
+from toolbus.wire.history import (
+    HISTORY_SHAPE,
+    Mark,
+    Past,
+    Segment,
+    StoredPrefix,
+    Summary,
+    extend_chain,
+)
+from toolbus.wire.ids import reference_time
 from toolbus.wire.topics import HISTORY
 from toolbus.wire.transcript import Entry, Prefix, UserMessage
 
@@ -58,6 +68,19 @@ class HistoryBlobs(BusBlobs):
             segment = await self.record(folder, past.segment, Segment)
             yield segment
             past = segment.before
+
+    async def newest_segment(
+        self, folder: str, references: Iterable[str]
+    ) -> tuple[Past, Segment | None]:
+        """The last of the segments among those blobs, and the past that ends with it."""
+        # One record may make several segments, which then have the same time.
+        for _, made_together in groupby(sorted(references, reverse=True), reference_time):
+            records = {each: _decode(await self.get(folder, each)) for each in made_together}
+            if found := [each for each in records if isinstance(records[each], Segment)]:
+                segment = records[last := max(found, key=lambda each: records[each].end)]
+                chain = extend_chain(segment.before.chain, segment.entries)
+                return Past(segment=last, length=segment.end, chain=chain), segment
+        return Past(), None
 
     async def entries(self, folder: str, past: Past, start: int) -> tuple[Entry, ...]:
         """The stored entries from `start` on. Raises `ViewTooLarge` rather than hold too many."""

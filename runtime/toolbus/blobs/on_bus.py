@@ -3,7 +3,8 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 from math import ceil, inf
 
@@ -85,7 +86,7 @@ class BusBlobs:
                                 return data
         return None
 
-    async def keys(self, number: int) -> dict[str, set[str]]:
+    async def _keys(self, number: int) -> dict[str, set[str]]:
         """The keys of one partition's pieces, by folder. This reads the whole partition."""
         partition, by_folder = Partition(self._topic.name, number), dict[str, set[str]]()
 
@@ -98,10 +99,14 @@ class BusBlobs:
         await read_spans(self._bus, {partition: span}, take)
         return by_folder
 
+    async def references(self, number: int) -> dict[str, set[str]]:
+        """The blobs of which one partition has every piece, by folder."""
+        return {folder: _complete(keys) for folder, keys in (await self._keys(number)).items()}
+
     async def erase(self, number: int, is_gone: Callable[[str], bool]) -> None:
         """Write a tombstone for every piece in the partition whose folder is gone."""
         partition = Partition(self._topic.name, number)
-        for folder, keys in (await self.keys(number)).items():
+        for folder, keys in (await self._keys(number)).items():
             if keys and is_gone(folder):
                 await asyncio.gather(*(self._bus.send(partition, key, None) for key in keys))
 
@@ -111,6 +116,11 @@ class BusBlobs:
         await self._bus.send(partition, "probe", None)
         async for _ in self._bus.scan(partition, "probe", time.time() - 10, inf):
             pass
+
+
+def _complete(keys: Iterable[str]) -> set[str]:
+    found = Counter((key.split("/")[1], int(key.rpartition("-")[2])) for key in keys)
+    return {reference for (reference, needed), count in found.items() if count == needed}
 
 
 def _join(pieces: dict[int, bytes], record: Delivery, reference: str) -> bytes | None:

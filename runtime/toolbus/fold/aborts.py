@@ -1,17 +1,21 @@
 """Ending one conversation's runs when something outside them has gone wrong."""
 
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
 
-from toolbus.fold import history, runs
+from toolbus.fold import history, runs, texts
 from toolbus.fold.commands import Command, DeleteBlobs, FoldFailed
 from toolbus.fold.draft import Draft, Place
 from toolbus.fold.phases import RunPhase
 from toolbus.fold.size import size_of
 from toolbus.fold.state import Conversation, RunEnd, encode_snapshot
+from toolbus.wire.history import Mark, Past, Segment
 from toolbus.wire.ids import run_of
 from toolbus.wire.inbox import Abort, InboxRecord, Message
 from toolbus.wire.text import shorten
+from toolbus.wire.transcript import Bundle, CallOutput, Reply, UserMessage
 
 DATA_LOSS = RunEnd(
     "data_loss",
@@ -77,3 +81,41 @@ def after_loss(state: Conversation, place: Place) -> tuple[Conversation, list[Co
     # A run that had failed may have been retried already.
     draft.conversation.resumable, draft.conversation.snapshot_bytes = None, 0
     return draft.conversation, draft.commands
+
+
+def without_lost_blobs(
+    state: Conversation, surviving: Container[str], newest: Past, segment: Segment | None
+) -> Conversation:
+    """Make a conversation that has no run refer only to blobs that the bus still has.
+
+    `segment` is the newest one left, and `newest` ends with it.
+    """
+    state = state.copy()
+    if newest != state.past:
+        later = dropwhile(lambda entry: entry.role != "user", state.transcript)
+        gap = (*_results_for(segment), UserMessage(text=texts.HISTORY_GAP))
+        start = segment.marks[-1] if segment else Mark()
+        state.past, state.transcript, state.prefix = newest, (*gap, *later), None
+        changes = {"position": newest.length, "run": None, "turns": None}
+        state.marks = (start.model_copy(update=changes | {"edited_at": history.length(state)}),)
+    state.marks = tuple(_without_lost(mark, surviving) for mark in state.marks)
+    state.tokens, state.snapshot_bytes = None, 0
+    return state
+
+
+def _results_for(segment: Segment | None) -> list[Bundle]:
+    """A segment may end with calls whose results were in the next."""
+    last = segment.entries[-1] if segment else None
+    if not (isinstance(last, Reply) and last.calls):
+        return []
+    lost = {"call": "", "status": "unknown", "content": texts.HISTORY_GAP}
+    results = (CallOutput.model_validate(lost | {"tool": call.name}) for call in last.calls)
+    return [Bundle(results=tuple(results))]
+
+
+def _without_lost(mark: Mark, surviving: Container[str]) -> Mark:
+    if mark.prefix and mark.prefix not in surviving:
+        mark = mark.model_copy(update={"agent": None, "prefix": None})
+    if mark.summary and mark.summary not in surviving:
+        mark = mark.model_copy(update={"summary": None, "start": 0})
+    return mark

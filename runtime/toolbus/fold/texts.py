@@ -7,6 +7,11 @@ from toolbus.wire.text import shorten
 
 PREVIEW_BYTES = 2000
 
+HISTORY_GAP = (
+    "[A part of this conversation was lost here. Actions may have been taken in it, so check "
+    "before you take one again.]"
+)
+
 EMPTY_RESULT = "(no output)"
 EMPTY_ERROR = "The tool refused the call and gave no reason. Try other arguments or another tool."
 EXECUTOR_LOST = "The service running the tool stopped before it answered."

@@ -31,7 +31,7 @@ WAIT_PER_RECORD = 0.002
 
 BATCH_BYTES = 512 * KIB
 # A smaller batch shrinks little, and costs the broker as much to decompress as a larger one.
-COMPRESS_ABOVE = 8 * KIB
+COMPRESS_ABOVE = 4 * KIB
 FLUSH_SECONDS = 3.0
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)

@@ -187,7 +187,7 @@ class PartitionOwner:
         if loss:
             log.error("Failing the open runs of %s, because %s", self._name, loss.cause)
             await accept_loss(
-                self._bus, self._conversations, self._checkpoints, self._outbox, loss.end
+                shared.namespace, self._conversations, self._checkpoints, self._outbox, loss.end
             )
             await shared.losses.clear(number)
             shared.replace_owner(self._partition)

@@ -10,13 +10,15 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+from toolbus.blobs.history import HistoryBlobs
 from toolbus.bus import Bus, Delivery, Partition, Span, read_spans
 from toolbus.errors import ConfigError
 from toolbus.fold import texts
-from toolbus.fold.aborts import DATA_LOSS, after_loss
+from toolbus.fold.aborts import DATA_LOSS, after_loss, without_lost_blobs
 from toolbus.fold.commands import AddReports, Command, DeleteBlobs, StoreBlob
 from toolbus.fold.draft import Place
 from toolbus.fold.state import Conversation
+from toolbus.namespace import Namespace
 from toolbus.roles.aggregator.checkpoints import Checkpoints
 from toolbus.roles.aggregator.conversations import Conversations
 from toolbus.roles.aggregator.outbox import Outbox
@@ -34,13 +36,17 @@ log = logging.getLogger(__name__)
 
 
 async def accept_loss(
-    bus: Bus, conversations: Conversations, checkpoints: Checkpoints, outbox: Outbox, loss_end: int
+    namespace: Namespace,
+    conversations: Conversations,
+    checkpoints: Checkpoints,
+    outbox: Outbox,
+    loss_end: int,
 ) -> None:
     """Records from `loss_end` on were appended after the loss, and are folded as usual later.
 
     The partition must end with a recent record, whose time is taken for the bus's.
     """
-    number = conversations.partition.number
+    bus, number = namespace.bus, conversations.partition.number
     span = (await bus.spans(INBOX.name))[conversations.partition]
     surviving = await _read_events(bus, number)
     is_intact = await _matches_checkpoint(bus, conversations, span)
@@ -82,11 +88,29 @@ async def accept_loss(
         commands += surviving.endings([*submitted, *ended], now)
     outbox.send(commands)
     await outbox.flush()
+    if conversations.stores_blobs:
+        await _give_up_lost_blobs(HistoryBlobs(namespace), conversations)
     conversations.generation += 1
     conversations.skip_to(resume_at)
     await checkpoints.rewrite(
         conversations.by_key, conversations.position, conversations.checkpoint
     )
+
+
+async def _give_up_lost_blobs(blobs: HistoryBlobs, conversations: Conversations) -> None:
+    """A state may be newer than what `history` has left, and then none of its runs could start."""
+    by_folder = await blobs.references(conversations.partition.number)
+    for key, kept in conversations.by_key.items():
+        state, surviving = load(kept), by_folder.get(kept.folder, set())
+        assert state is not None
+        named = {each for mark in state.marks for each in (mark.prefix, mark.summary)}
+        if {*named, state.past.segment} - {None} <= surviving:
+            continue
+        log.error("Conversation %s has lost a part of its history, prefix or summary", key)
+        newest, segment = state.past, None
+        if newest.segment and newest.segment not in surviving:
+            newest, segment = await blobs.newest_segment(state.folder, surviving)
+        conversations.by_key[key] = without_lost_blobs(state, surviving, newest, segment)
 
 
 async def _matches_checkpoint(bus: Bus, conversations: Conversations, span: Span) -> bool:
