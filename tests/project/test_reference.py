@@ -8,25 +8,28 @@ from typer.main import get_command
 
 from tests.project.pages import PAGES, read
 from toolbus.agent import agent
+from toolbus.blobs import history, on_bus
 from toolbus.blobs import results as blobs
 from toolbus.bus import MAX_BACKLOG_BYTES, base
 from toolbus.bus.kafka import admin
 from toolbus.bus.sqlite import store
 from toolbus.cli import COMMANDS, app
-from toolbus.client import messages
+from toolbus.client import entries, histories, messages
 from toolbus.dev import evaluation
 from toolbus.fold import runs, size, steps, sub_agents, timers, turns
 from toolbus.fold.results import ERROR_CHARS, SUMMARY_CHARS
 from toolbus.gateway import access, reader
 from toolbus.gateway.routes import common
 from toolbus.roles import dead_letters, deltas
+from toolbus.roles.aggregator import forks, references
 from toolbus.roles.executor import outputs
+from toolbus.roles.model_worker import summaries
 from toolbus.toolkits.code import kit, sandbox
 from toolbus.toolkits.http import endpoint
 from toolbus.toolkits.mcp import connection
 from toolbus.tools import effort, guarding, results, schema, secrets
 from toolbus.tools.options import Settings
-from toolbus.wire import attachments, events, text, topics
+from toolbus.wire import attachments, events, ids, text, topics
 from toolbus.wire.agents import RunLimits
 from toolbus.wire.base import DAY, KIB, MIB
 from toolbus.wire.reports import RunReason, status_for
@@ -35,7 +38,15 @@ LIMITS = {
     "Input of a run": messages.MAX_INPUT_BYTES,
     "Context of a run": messages.MAX_CONTEXT_BYTES,
     "Conversation name or idempotency key": messages.MAX_NAME_CHARS,
-    "Conversation, with its open runs, as it is stored": size.MAX_CONVERSATION_BYTES,
+    "A conversation's waiting messages, and one turn's calls and results": size.MAX_CONVERSATION_BYTES,
+    "History that a model is sent": history.MAX_VIEW_BYTES,
+    "Imported history, with the input": entries.MAX_IMPORT_BYTES,
+    "Summary": summaries.MAX_SUMMARY_CHARS,
+    "Calls in a run's result": references.WHOLE_REPORTS_BYTES,
+    "Copying a fork": ids.FORK_SECONDS,
+    "Forks that one partition copies at once": forks.MAX_COPIES,
+    "Waiting for an aggregator to answer about a history": histories.ANSWER_SECONDS,
+    "Searching the bus for a blob": on_bus.SEARCH_SECONDS,
     "Runs queued in a conversation": runs.MAX_QUEUED_RUNS,
     "Finished runs that a conversation remembers": runs.REMEMBERED_RUNS,
     "Agent, with its instructions": agent.MAX_AGENT_BYTES,

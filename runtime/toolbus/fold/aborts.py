@@ -15,7 +15,7 @@ from toolbus.wire.history import Mark, Past, Segment
 from toolbus.wire.ids import run_of
 from toolbus.wire.inbox import Abort, InboxRecord, Message
 from toolbus.wire.text import shorten
-from toolbus.wire.transcript import Bundle, CallOutput, Reply, UserMessage
+from toolbus.wire.transcript import Bundle, CallOutput, Entry, Reply, UserMessage
 
 DATA_LOSS = RunEnd(
     "data_loss",
@@ -93,7 +93,7 @@ def without_lost_blobs(
     state = state.copy()
     if newest != state.past:
         later = dropwhile(lambda entry: entry.role != "user", state.transcript)
-        gap = (*_results_for(segment), UserMessage(text=texts.HISTORY_GAP))
+        gap: tuple[Entry, ...] = (*_results_for(segment), UserMessage(text=texts.HISTORY_GAP))
         start = segment.marks[-1] if segment else Mark()
         state.past, state.transcript, state.prefix = newest, (*gap, *later), None
         changes = {"position": newest.length, "run": None, "turns": None}

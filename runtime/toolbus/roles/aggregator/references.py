@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from toolbus.blobs.history import HistoryBlobs, ViewTooLarge, with_summary
+from toolbus.bus import Unsendable
 from toolbus.errors import BusUnavailable, ToolbusError
 from toolbus.fold import texts
 from toolbus.fold.commands import AddReports, Command, CopyHistory, SendAnswer, SendWhole
@@ -66,7 +67,7 @@ class Sequencer:
         return True
 
     async def flush(self) -> None:
-        """Wait until what is held back now has been sent. Raises if a blob was refused."""
+        """Wait until what is held back now has been sent, or a blob has been refused."""
         for task in list(self._tasks.values()):
             await asyncio.shield(task)
 
@@ -77,10 +78,12 @@ class Sequencer:
     async def _send_in_turn(self, key: str) -> None:
         waiting = self._waiting[key]
         while waiting:
-            for ack in list(self._storing.get(key, ())):
-                await asyncio.shield(ack)
             try:
+                for ack in list(self._storing.get(key, ())):
+                    await asyncio.shield(ack)
                 self._send(await self._expanded(waiting))
+            except Unsendable:
+                return
             except BusUnavailable as error:
                 log.warning("Conversation %s waits for its history: %s", key, error)
                 await asyncio.sleep(1)
