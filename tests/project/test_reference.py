@@ -38,7 +38,7 @@ LIMITS = {
     "Input of a run": messages.MAX_INPUT_BYTES,
     "Context of a run": messages.MAX_CONTEXT_BYTES,
     "Conversation name or idempotency key": messages.MAX_NAME_CHARS,
-    "A conversation's waiting messages, and one turn's calls and results": size.MAX_CONVERSATION_BYTES,
+    "Waiting messages, with one turn's calls and results": size.MAX_CONVERSATION_BYTES,
     "History that a model is sent": history.MAX_VIEW_BYTES,
     "Imported history, with the input": entries.MAX_IMPORT_BYTES,
     "Summary": summaries.MAX_SUMMARY_CHARS,

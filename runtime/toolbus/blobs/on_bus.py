@@ -21,9 +21,7 @@ PIECE_BYTES = 512 * KIB
 CACHE_BYTES = 128 * MIB
 MAX_SEARCHES = 8
 SEARCH_SECONDS = 120.0
-# Where to look for a blob, in seconds from when it was made: where it nearly always lies, where it
-# lies if it was sent late or a broker's clock is a little off, and anywhere else.
-_WINDOWS = ((0, 2), (-10, inf), (-inf, -10))
+REMEMBERED_TIMES = 100_000
 _PIECE_KEY = re.compile(rf"({ids.FOLDER_PATTERN})/{ids.BUS_REFERENCE_PATTERN}/(\d+)-of-(\d+)")
 
 
@@ -33,6 +31,8 @@ class BusBlobs:
     def __init__(self, namespace: Namespace, topic: Topic, cache_bytes: int = CACHE_BYTES) -> None:
         self._namespace, self._bus, self._topic = namespace, namespace.bus, topic
         self._cache: LRUCache[tuple[str, str], bytes] = LRUCache(cache_bytes, getsizeof=len)
+        self._passed_at: LRUCache[str, float] = LRUCache(REMEMBERED_TIMES)
+        """The times of the blobs that a long search has passed, so that they need no other."""
         self._searches = asyncio.Semaphore(MAX_SEARCHES)
 
     def _partition(self, folder: str) -> Partition:
@@ -73,16 +73,19 @@ class BusBlobs:
     async def _search(self, folder: str, reference: str) -> bytes | None:
         # A blob that a fork has copied is older than its folder.
         made_at = max(ids.reference_time(reference), ids.folder_time(folder) - ids.FORK_SECONDS)
-        partition, pieces = self._partition(folder), dict[int, bytes]()
+        name, pieces = f"{folder}/{reference}", dict[int, bytes]()
+        at, partition = self._passed_at.get(name, made_at), self._partition(folder)
+        # Where it nearly always lies; where it lies if it was sent late, its topic was copied or a
+        # broker's clock is a little off; and anywhere else.
+        places = ((name, at, at + 2), (folder, made_at - 10, inf), (folder, 0, made_at - 10))
         with suppress(TimeoutError):
             async with asyncio.timeout(SEARCH_SECONDS):
-                for since, until in _WINDOWS:
-                    found = self._bus.scan(
-                        partition, f"{folder}/{reference}/", made_at + since, made_at + until
-                    )
-                    async with aclosing(found) as records:
+                for prefix, since, until in places:
+                    async with aclosing(self._bus.scan(partition, prefix, since, until)) as records:
                         async for record in records:
-                            if data := _join(pieces, record, reference):
+                            if (found := record.key.rpartition("/")[0]) != name:
+                                self._passed_at.setdefault(found, record.at - 0.001)
+                            elif data := _join(pieces, record, reference):
                                 return data
         return None
 
