@@ -19,7 +19,7 @@ kafka:
 
 # A Secret with `key`. All get it but the executors.
 signingKeySecret: ""
-# An s3://, gs:// or az:// URL for large results.
+# An s3://, gs:// or az:// URL for large results. Without one they go to Kafka.
 blobs: ""
 
 # Each role and executor starts from these, and may set any of them itself.

@@ -339,3 +339,19 @@ async def test_no_question_is_sent_to_aggregators_that_would_stop_at_it(runtime)
         for attempt in (client.history("c"), client.submit("agent", "Hi.", history=PAST)):
             with pytest.raises(ConfigError, match="Upgrade them first"):
                 await attempt
+
+
+async def test_a_sub_agent_that_fails_after_a_long_run_names_its_first_writes():
+    @tool
+    def save(text: str) -> str:
+        return "Saved."
+
+    steps = [call("save", text="first"), *(call("read", number=n, chars=300) for n in range(40))]
+    writer = Agent("writer", model=ScriptedModel(*steps), tools=[save, read])
+    lead = Agent("lead", model=ScriptedModel(call("writer", input="Go."), report), tools=[writer])
+    async with Runtime([lead]) as client:
+        result = await client.run("lead", "Go.")
+
+        child = await client.get(result.calls[0].child_run)
+        assert len(await client.history(child.conversation)) == 1 + 2 * len(child.calls) == 83
+    assert "do not repeat them: save (ok)" in result.output

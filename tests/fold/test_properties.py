@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from tests.fold.scenario import GATED, IDEMPOTENT, READ, WORKER, WRITE
-from toolbus.fold import size
-from toolbus.fold.commands import FoldFailed
+from toolbus.fold import history, size
+from toolbus.fold.commands import FoldFailed, StoreBlob
 from toolbus.fold.draft import Place
 from toolbus.fold.state import Snapshot, encode_snapshot
 from toolbus.fold.step import step
@@ -17,7 +17,8 @@ from toolbus.wire import inbox
 from toolbus.wire.agents import AgentSpec, ModelSpec, RunLimits
 from toolbus.wire.base import Value, encode
 from toolbus.wire.events import RunFinished, RunRepeated, RunSubmitted
-from toolbus.wire.ids import conversation_key, run_id
+from toolbus.wire.history import History, Past, Segment, Summary, extend_chain
+from toolbus.wire.ids import blob_folder, conversation_key, run_id
 from toolbus.wire.reports import Approval
 from toolbus.wire.tools import Route
 from toolbus.wire.transcript import ModelCall, Prefix, Reply, Usage, UserMessage
@@ -78,6 +79,25 @@ class Records:
     def ending(self):
         return self.pick([None] * 4 + [inbox.Ending(reason=self.pick([None, "x"]), text="end")])
 
+    def entry(self):
+        return self.pick(
+            [UserMessage(text=self.text()), Reply(model="imported:", text=self.text())]
+        )
+
+    def compacted(self, **about):
+        summary = self.pick([None, Summary(text=self.text())])
+        number, start = self.pick((1, 2)), self.pick((0, 1))
+        return inbox.Compacted(
+            number=number, usage=self.usage(), summary=summary, start=start, **about
+        )
+
+    def about_forks(self, key):
+        tail = Segment(before=Past(), marks=({},), entries=(UserMessage(text="Forked."),))
+        copied = History(folder=blob_folder(key, self.pick([0, 10**9])), tail=tail)
+        asked = {"id": key, "nonce": self.pick("xy"), "tenant": self.pick([None, "other"])}
+        adopt = inbox.Adopt(history=copied, idle=self.seconds(), **asked)
+        return self.pick([inbox.Query(**asked), inbox.Fork(to=key, **asked), adopt, adopt])
+
     def message(self):
         return inbox.Message(
             id=self.pick(RUNS),
@@ -90,6 +110,7 @@ class Records:
             stamp=self.pick([None, 1, 2, 3]),
             derived=self.chance(0.05),
             repin=self.chance(0.1),
+            history=self.some(self.entry, (0,) * 5 + (1, 3)) or None,
         )
 
     def turn(self, **about):
@@ -114,11 +135,15 @@ class Records:
         }
         arguments = getattr(work, "arguments", None)
         outcome = self.pick(["ok"] * 4 + ["error", "invalid", "crashed", "timeout", "interrupted"])
+        reader = {"reads_views": self.chance(0.8)}
         elapsed = self.pick([0, 2, -HUGE, HUGE])
-        failure = {"reason": self.pick(["x", "bad_request", "input_blocked"]), "message": "-"}
+        failure = {
+            "reason": self.pick(["x", "bad_request", "context_overflow", "input_blocked"]),
+            "message": "-",
+        }
         failure |= {"retry": self.chance(0.5), "retry_after": self.pick([None, self.seconds()])}
         return self.pick(
-            [lambda: inbox.Claim(worker=WORKER, arguments=arguments, **about)] * 6
+            [lambda: inbox.Claim(worker=WORKER, arguments=arguments, **reader, **about)] * 6
             + [lambda: self.turn(**about)] * 6
             + [lambda: inbox.Result(outcome=outcome, content=self.text(), **about)] * 3
             + [lambda: inbox.Screened(plans=self.some(self.plan, (1, 1, 2)), **about)] * 3
@@ -127,6 +152,7 @@ class Records:
                 lambda: inbox.Claim(worker=WORKER, policy=READ, arguments=arguments, **about),
                 lambda: inbox.Lease(worker=WORKER, elapsed=elapsed, **about),
                 lambda: inbox.Release(**about),
+                lambda: self.compacted(**about),
                 lambda: inbox.Published(**about),
                 lambda: inbox.Undeliverable(cause=self.text(), **about),
                 lambda: inbox.TurnFailed(tried=self.chance(0.8), **failure, **about),
@@ -150,6 +176,8 @@ class Records:
 
     def next(self, state):
         run, key = state and state.run, conversation_key(RUNS[0])
+        if self.chance(0.03 if state else 0.2):
+            return self.about_forks(key)
         if not state or self.chance(0.06 if run else 0.8):
             return self.message()
         if run and run.awaited and self.chance(0.7):
@@ -175,13 +203,32 @@ def is_refused(record, commands):
     return is_repeat or any(end.seq == 2 and not end.result.turns for end in ends)
 
 
+def check_references(state, blobs):
+    """All that the state names was stored in its folder, and adds up to what it says."""
+    positions = [mark.position for mark in state.marks]
+    assert positions == sorted(positions) and max(positions, default=0) <= history.length(state)
+    past, marks = state.past, list(state.marks)
+    while past.segment:
+        segment = Segment.model_validate_json(blobs[state.folder, past.segment])
+        assert (segment.end, extend_chain(segment.before.chain, segment.entries)) == (
+            past.length,
+            past.chain,
+        )
+        assert all(mark.prefix for mark in segment.marks if mark.agent)
+        past, marks = segment.before, [*segment.marks, *marks]
+    assert past == Past()
+    for reference in (each for mark in marks for each in (mark.prefix, mark.summary) if each):
+        assert (state.folder, reference) in blobs
+
+
 def fold_arbitrary_records(seed):
     records, state, now, seen = Records(seed), None, 1000.0, Counter()
-    open_runs = set()
+    open_runs, blobs = set(), {}
     for position in range(150):
         record = inbox.read_inbox(encode(records.next(state)))
         now += records.pick([0, 0.01, 10, 4000])
-        place, before, untouched = Place(0, position, now), state, copy.deepcopy(state)
+        place = Place(0, position, now, stores_blobs=seed % 3 > 0)
+        before, untouched = state, copy.deepcopy(state)
         state, commands = step(before, record, place)
 
         assert [each.error for each in commands if isinstance(each, FoldFailed)] == []
@@ -193,7 +240,9 @@ def fold_arbitrary_records(seed):
         assert Snapshot.model_validate_json(snapshot).state == state
         restored = Snapshot.model_validate_json(encode_snapshot(before)).state
         assert step(restored, record, place) == (state, commands), "a replay differs"
+        blobs |= {(c.folder, c.reference): c.data for c in commands if isinstance(c, StoreBlob)}
         if state:
+            check_references(state, blobs)
             assert size.size_of(state) == len(snapshot) <= LIMIT + MARGIN
             assert timers(state) or state.run.parked_since, "nothing will ever move it on"
         for command in commands:
@@ -212,6 +261,8 @@ def fold_arbitrary_records(seed):
 @pytest.fixture(autouse=True)
 def small_size_limit(monkeypatch):
     monkeypatch.setattr(size, "MAX_CONVERSATION_BYTES", LIMIT)
+    monkeypatch.setattr(history, "STORE_ABOVE", 500)
+    monkeypatch.setattr(history, "STORE_REPORTS_ABOVE", 500)
     monkeypatch.setattr(size, "MARGIN_BYTES", MARGIN)
     monkeypatch.setattr(size, "MAX_GROWTH_WHEN_FULL", MARGIN // 2)
 
@@ -227,4 +278,5 @@ def test_the_fold_never_fails_refusals_change_nothing_and_every_state_can_be_sto
 
     reached = ["refused", "wrong_tenant", "conversation_too_large", "deleted", None]
     reached += ["ScreenRequest", "CallDelegated", "CallUsage", "ApprovalClosed", "CallRetrying"]
+    reached += ["StoreBlob", "SendWhole", "AddReports", "CopyHistory", "HistoryCompacted"]
     assert [each for each in reached if not seen[each]] == [], "the records are too tame"
