@@ -254,3 +254,19 @@ async def test_a_result_that_fits_reaches_the_model_whole_and_adds_no_tool(runti
 
     assert result.output == f"ok: {page_text(7, 900_000)}"
     assert [seen.tools for seen in model.requests] == [["read"]] * 2
+
+
+@pytest.mark.parametrize("guards", [[], [lambda text: text.lower()]])
+async def test_input_that_overflowed_is_stored_unless_that_would_get_it_past_a_guard(
+    runtime, guards
+):
+    def model(seen):
+        if max(map(len, seen.inputs)) > 10_000:
+            raise ProviderError("context_overflow", "Too long.")
+        return " ".join(seen.tools) or "No tools."
+
+    async with runtime(ScriptedModel(model), input_guards=guards) as client:
+        await client.run("agent", "SECRET " * 5000, conversation="c")
+        result = await client.run("agent", "Go on.", conversation="c")
+
+    assert result.output == ("No tools." if guards else "read_result")

@@ -33,7 +33,10 @@ def trim_rejected(draft: Draft, reason: str, kind: type[Bundle | UserMessage]) -
 def _trimmed(draft: Draft, entry: Bundle | UserMessage, reason: str) -> Entry:
     if isinstance(entry, Bundle):
         return Bundle(results=tuple(_trimmed_result(draft, each, reason) for each in entry.results))
-    text = _trimmed_text(draft, entry.text, len(entry.attachments), reason)
+    # A model reads a stored text past the input guards, so what they should see is not stored.
+    guards = draft.run.message.agent.guards
+    storing = None if guards and guards.input else draft
+    text = _trimmed_text(storing, entry.text, len(entry.attachments), reason)
     return entry.model_copy(update={"text": text, "attachments": ()})
 
 
@@ -42,7 +45,7 @@ def _trimmed_result(draft: Draft, result: CallOutput, reason: str) -> CallOutput
     return result.model_copy(update={"content": content, "attachments": ()})
 
 
-def _trimmed_text(draft: Draft, text: str, attachments: int, reason: str) -> str:
+def _trimmed_text(draft: Draft | None, text: str, attachments: int, reason: str) -> str:
     if reason == "context_overflow" and len(text) > TRIMMED_ABOVE:
         text = _shortened(draft, text)
     if attachments:
@@ -50,8 +53,9 @@ def _trimmed_text(draft: Draft, text: str, attachments: int, reason: str) -> str
     return text
 
 
-def _shortened(draft: Draft, text: str) -> str:
-    if not draft.place.stores_blobs:
+def _shortened(draft: Draft | None, text: str) -> str:
+    """Without a draft in which to store the text, its end is lost."""
+    if not (draft and draft.place.stores_blobs):
         return (
             f"{text[:KEPT_CHARS]}\n[Cut here: all {len(text):,} characters did not fit into your "
             "context. Ask for less.]"

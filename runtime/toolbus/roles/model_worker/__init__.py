@@ -15,6 +15,7 @@ from toolbus.roles.claims import SignalListener, WorkerClaim
 from toolbus.roles.deltas import TextStream
 from toolbus.roles.model_worker.agent_code import AgentCode
 from toolbus.roles.model_worker.answers import CheckedAnswer, check_answer, without_strict_filler
+from toolbus.roles.model_worker.attempts import Attempt
 from toolbus.roles.model_worker.compaction import Compactor, compaction_of
 from toolbus.roles.model_worker.models import Models, as_turn_error
 from toolbus.roles.model_worker.planning import Planner, with_read_result
@@ -60,7 +61,7 @@ async def model_worker(
         if warm_up:
             await models.warm_up()
         planner = Planner(tools, agents, blobs, BusBlobs(namespace, BLOBS))
-        worker = _ModelWorker(namespace, agents, planner, Views(namespace), signals, models, code)
+        worker = _ModelWorker(namespace, planner, Views(namespace), signals, models, code)
         queues = {MODEL_REQUESTS.name: TopicQueue(concurrency)}
         loop = WorkLoop[ModelRequest | ScreenRequest](
             namespace.bus,
@@ -77,7 +78,6 @@ async def model_worker(
 @dataclass(frozen=True, slots=True)
 class _ModelWorker:
     namespace: Namespace
-    agents: AgentCatalog
     planner: Planner
     views: Views
     signals: SignalListener
@@ -128,16 +128,9 @@ class _ModelWorker:
             await claim.report(inbox.Undeliverable, cause=encodable(str(as_turn_error(error))))
 
     async def _take_turn(self, request: ModelRequest, claim: WorkerClaim) -> None:
-        new_prefix = None
+        attempt = Attempt(self.namespace, self.planner, self.views, self.models, request, claim)
         try:
-            code = AgentCode(request, self.code)
-            view, guarded = await self._guarded_view(request, code)
-            prefix = await self._prefix(request, view)
-            if prefix is not view.prefix:
-                new_prefix, view = prefix, view.with_prefix(prefix)
-            turn = await self._ask(request, claim, code, view, prefix)
-            turn = turn.model_copy(update={"prefix": new_prefix, "guarded": guarded})
-            self._remember(request, turn)
+            turn = await attempt.run(AgentCode(request, self.code))
             # A call may be claimed as soon as it is published, so its turn must be in first.
             await claim.post(turn)
         except Exception as error:
@@ -149,7 +142,8 @@ class _ModelWorker:
                 message=encodable(shorten(str(failure), 2000)),
                 retry=failure.retry,
                 retry_after=failure.retry_after,
-                prefix=new_prefix if request.view and not isinstance(error, Unsendable) else None,
+                # The prefix may be what has made the turn too large to be sent.
+                prefix=None if isinstance(error, Unsendable) else attempt.new_prefix,
             )
             return
         if not any(plan.route for plan in turn.plans):
@@ -164,84 +158,6 @@ class _ModelWorker:
         # Nothing but a lease waits for this report, so those of many turns are sent together.
         await asyncio.sleep(-asyncio.get_running_loop().time() % PUBLISHED_SECONDS)
         await claim.report(inbox.Published)
-
-    async def _guarded_view(
-        self, request: ModelRequest, code: AgentCode
-    ) -> tuple[View, tuple[Entry, ...] | None]:
-        """The view, and its last entries if the guards have changed them."""
-        is_import = bool(request.view and request.view.is_unguarded)
-        guarded = await code.guard_tail(request.transcript, whole=is_import)
-        return await self.views.load(request, with_tail(request.transcript, guarded)), guarded
-
-    async def _prefix(self, request: ModelRequest, view: View) -> Prefix:
-        prefix = view.prefix or await self.planner.pin(request.agent)
-        return (
-            with_read_result(prefix) if request.view and request.view.has_stored_results else prefix
-        )
-
-    def _remember(self, request: ModelRequest, turn: Turn) -> None:
-        self.views.expect(request, (*with_tail(request.transcript, turn.guarded), turn.reply))
-        if turn.prefix and request.view:
-            self.views.keep(StoredPrefix(prefix=turn.prefix))
-
-    async def _complete(
-        self,
-        request: ModelRequest,
-        claim: WorkerClaim,
-        view: View,
-        prefix: Prefix,
-        text: TextStream | None,
-    ) -> tuple[Prompt, Completion]:
-        """Call the model, and compact its view before that or after an overflow."""
-        agent = request.agent
-        spec = compaction_of(agent, self.agents.entries.get(agent.name))
-        compactor = Compactor(self.models, self.views, request, claim, spec)
-        view = await compactor.if_near_window(view, prefix)
-        while True:
-            prompt = _prompt(request, prefix, view)
-            prompt = replace(prompt, on_text=text.add) if text else prompt
-            try:
-                priced = agent.limits.cost is not None
-                return prompt, await self.models.complete(request.id, prompt, priced=priced)
-            except ProviderError as error:
-                if error.reason != "context_overflow":
-                    raise
-                view = await compactor.after_overflow(view, error)
-                if text and text.used:
-                    # Only a new attempt tells readers to discard the text that they have.
-                    raise TurnError(error.reason, str(error), retry=True) from None
-
-    async def _ask(
-        self, request: ModelRequest, claim: WorkerClaim, code: AgentCode, view: View, prefix: Prefix
-    ) -> Turn:
-        agent = request.agent
-        with closing(TextStream(self.namespace, request)) as text:
-            # Text that has been streamed can no longer be blocked.
-            stream = None if code.output else text
-            prompt, completion = await self._complete(request, claim, view, prefix, stream)
-        reply, stop = completion.reply, completion.stop
-        if agent.strict:
-            reply = without_strict_filler(reply, prefix)
-        plans: tuple[Plan, ...] = ()
-        if reply.calls:
-            screen = await self.planner.screen(agent, prefix, stores_blobs=bool(request.view))
-            cut_off = stop in ("truncated", "refused")
-            screened, halt = screen.turn(
-                reply.calls, prompt.transcript, prompt.tool_choice, cut_off=cut_off
-            )
-            plans = await self.planner.complete(request, code, reply.calls, screened)
-            answer = CheckedAnswer(shown="" if code.output else None, halt=halt)
-        else:
-            answer = await check_answer(reply.text, stop, agent, code)
-        return claim.record(
-            Turn,
-            reply=reply,
-            stop=stop,
-            usage=completion.usage,
-            plans=plans,
-            streamed=text.used,
-            **answer._asdict(),
-        )
 
     async def _publish(self, request: ModelRequest, turn: Turn, now: float) -> None:
         sends = {}
@@ -267,27 +183,3 @@ class _ModelWorker:
 
 def _is_small(turn: Turn) -> bool:
     return len(turn.plans) <= inbox.SMALL_TURN_CALLS and len(encode(turn)) <= inbox.SMALL_TURN_BYTES
-
-
-def _prompt(request: ModelRequest, prefix: Prefix, view: View) -> Prompt:
-    agent, transcript = request.agent, view.transcript
-    choice = choice_at(agent, prefix, transcript)
-    if not is_possible(choice, prefix):
-        raise TurnError(
-            "unknown_tool",
-            f"The tool_choice of agent {agent.name!r} leaves none of the conversation's tools to "
-            "call. Name tools that the agent has and an executor has served.",
-        )
-    return Prompt(
-        model=agent.models[request.model],
-        prefix=prefix,
-        transcript=transcript,
-        stream=agent.stream,
-        max_output_tokens=agent.max_output_tokens,
-        tool_choice=choice,
-        parallel_calls=agent.parallel_calls,
-        strict=agent.strict,
-        output_schema=agent.output_schema,
-        tool_search=agent.tool_search,
-        summary=view.summary,
-    )

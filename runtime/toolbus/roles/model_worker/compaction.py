@@ -8,7 +8,7 @@ from toolbus.roles.claims import WorkerClaim
 from toolbus.roles.model_worker import summaries
 from toolbus.roles.model_worker.models import Models, as_turn_error
 from toolbus.roles.model_worker.views import View, Views
-from toolbus.wire.agents import AgentSpec, CompactionSpec, ModelSpec
+from toolbus.wire.agents import CompactionSpec, ModelSpec
 from toolbus.wire.history import ViewReference
 from toolbus.wire.inbox import Compacted
 from toolbus.wire.text import encodable, shorten
@@ -17,12 +17,6 @@ from toolbus.wire.work import ModelRequest
 
 WINDOW_SHARE = 0.8
 SMALLEST_BUDGET = 1000
-
-
-def compaction_of(agent: AgentSpec, published: AgentSpec | None) -> CompactionSpec:
-    """A client or an aggregator of format version 1 drops the setting, but the catalog has it."""
-    given = agent.compaction or (published and published.compaction)
-    return given or CompactionSpec(is_on=agent.model.provider != "scripted")
 
 
 @dataclass(slots=True)

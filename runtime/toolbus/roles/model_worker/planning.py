@@ -20,7 +20,7 @@ from toolbus.roles.model_worker.screening import BuiltInCall, Screen
 from toolbus.tools import InvalidArguments, ToolError
 from toolbus.tools.schema import InputSchema
 from toolbus.wire import text
-from toolbus.wire.agents import AgentSpec
+from toolbus.wire.agents import AgentSpec, CompactionSpec
 from toolbus.wire.base import JsonObject
 from toolbus.wire.ids import BUS_REFERENCE_PATTERN, portable_name
 from toolbus.wire.inbox import Plan
@@ -80,6 +80,11 @@ class Planner:
     @property
     def _version(self) -> int:
         return self._tools.changes + self._agents.changes
+
+    def compaction_of(self, agent: AgentSpec) -> CompactionSpec:
+        """A client or an aggregator of format version 1 drops the setting. The catalog has it."""
+        given = agent.compaction or self._agents.entries.get(agent.name, agent).compaction
+        return given or CompactionSpec(is_on=agent.model.provider != "scripted")
 
     async def screen(
         self, agent: AgentSpec, prefix: Prefix, *, stores_blobs: bool = False

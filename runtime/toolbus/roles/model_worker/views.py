@@ -103,7 +103,8 @@ class Views:
     def keep(self, record: StoredPrefix | Summary) -> None:
         """Remember a record that the aggregator may store."""
         data = encode(record)
-        self._records[blob_hash(data)] = (record, len(data))
+        if len(data) <= RECORDS_CACHE_BYTES:
+            self._records[blob_hash(data)] = (record, len(data))
 
     async def _record(self, folder: str, reference: str, kind: type[R]) -> R:
         if cached := self._records.get(reference_hash(reference)):
