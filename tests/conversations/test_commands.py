@@ -36,6 +36,7 @@ def test_a_history_is_read_forked_and_imported_from_the_command_line(tmp_path):
     assert [
         each["output"] for each in json.loads(printed("runs", "list", "--json"))["items"]
     ] == outputs[::-1]
+    assert "Raise --limit" in toolbus("runs", "list", "--limit", 1, env=env).stderr
     for flags in ([], ["--per-run"]):
         lines = printed("runs", "export", *flags).splitlines()
         assert [json.loads(line)["output"] for line in lines] == outputs

@@ -127,7 +127,7 @@ async def test_a_fork_goes_its_own_way_and_outlives_its_source(runtime, bus_url)
             (result,) = await read_pages(client, 9, conversation=name)
             assert model.requests[-1].inputs == [*map(str, pages), "9"]
             assert said(await client.history(name)) == story(*pages, 9)
-            assert not result.new_conversation
+            assert result.new_conversation == (not pages)
         with pytest.raises(NotFound, match="no conversation 'c'"):
             await client.history("c")
 
@@ -326,8 +326,10 @@ async def test_guards_see_an_import_before_the_model_does(runtime):
 
         past = [{"role": "user", "text": "forbidden"}, {"role": "assistant", "text": "No."}]
         blocked = await client.run("agent", "Hi.", conversation="d", history=past)
-        await client.run("agent", "Hello.", conversation="d")
-        assert (blocked.reason, model.requests[-1].inputs) == ("input_blocked", ["Hello."])
+        assert "entry 0 of the imported history" in blocked.message
+        await client.run("agent", "Hello.", conversation="d", history=past[1:])
+        assert "forbidden" not in model.requests[-1].inputs
+        assert said(await client.history("d"))[1:] == ["No.", "Hello.", "Hi."]
 
 
 async def test_no_question_is_sent_to_aggregators_that_would_stop_at_it(runtime):

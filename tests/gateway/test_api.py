@@ -215,6 +215,8 @@ async def test_a_history_is_imported_paged_and_forked(http):
     assert [each["run"] for each in first["items"] + second["items"]] == [None] * 2 + [
         run["id"]
     ] * 4
+    again = await http.post("/v1/conversations/a%2Fb%20c/fork", json={"to": "d"})
+    assert refusal(again) == (409, "conversation_exists")
     sent = (await http.get(f"/v1/runs/{run['id']}/prompt?turn=1")).json()
     assert [each["text"] for each in sent["entries"]] == ["Before.", "Yes.", "Now."]
     assert (await http.get("/v1/runs")).json()["items"][0]["output"] == run["output"]

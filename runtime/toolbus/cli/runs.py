@@ -15,7 +15,7 @@ from toolbus.bus import is_embedded
 from toolbus.cli import options, start
 from toolbus.cli.conversations import Tenant, print_entries, served_client
 from toolbus.cli.options import DEFAULT_KAFKA, DEFAULT_NAMESPACE
-from toolbus.cli.output import call_text, local_time, one_line, print_json, print_rows
+from toolbus.cli.output import call_text, local_time, one_line, print_json, print_rows, say
 from toolbus.cli.process import async_command, existing_client, load, open_index, run_async
 from toolbus.client import Client
 from toolbus.client.client import reader_of
@@ -71,7 +71,10 @@ async def list_runs(
     """Show the latest runs."""
     wanted = _filter(agent, status, conversation, since)
     async with open_index(bus, namespace, wanted.since) as index:
-        found = list(index.runs(wanted, limit))
+        found = list(index.runs(wanted, limit + 1))
+    if len(found) > limit:
+        say(f"These are the latest {limit} runs. Raise --limit for more.")
+        found.pop()
     rows = [
         run.model_dump(mode="json")
         if json
@@ -144,7 +147,10 @@ async def export(
         bool, typer.Option("--per-run", help="A line for each run, with its input and output.")
     ] = False,
 ) -> None:
-    """Print one line of JSON for each call, with its run's output. The oldest run comes first."""
+    """Print one line of JSON for each call, with its run's output. The oldest run comes first.
+
+    A run that made no call has a line only with --per-run.
+    """
     if ids and (agent or status or conversation or since):
         raise ConfigError("Give either runs' ids or filters, not both.")
     if ids:
@@ -282,8 +288,8 @@ async def _existing_view(client: Client, reader: RunReader, run: str) -> RunView
 
 def _export(view: RunView, per_run: bool) -> None:
     if per_run and (result := view.result()):
-        input = view.submitted and view.submitted.input
-        print(json.dumps(result.model_dump(mode="json") | {"input": input}))
+        asked = {name: getattr(view.submitted, name, None) for name in ("input", "context")}
+        print(json.dumps(result.model_dump(mode="json") | asked))
         return
     for call in trajectories(view):
         print(json.dumps(call.model_dump(mode="json")))

@@ -20,6 +20,10 @@ from toolbus.wire.transcript import Reply
 ANSWER_SECONDS = 30.0
 
 
+class NameTaken(ConfigError):
+    """The gateway tells it apart from a malformed request."""
+
+
 class Histories:
     def __init__(self, reader: RunReader) -> None:
         self._reader, self._blobs = reader, HistoryBlobs(reader.namespace)
@@ -83,7 +87,7 @@ class Histories:
                     "of its entries."
                 )
             case "exists":
-                raise ConfigError(f"Conversation {to!r} exists already. Fork to a new name.")
+                raise NameTaken(f"Conversation {to!r} exists already. Fork to a new name.")
             case "failed":
                 raise BusUnavailable(
                     f"Conversation {conversation!r} could not be forked: {answer.cause}. Nothing "

@@ -41,6 +41,11 @@ def has_begun(state: Conversation) -> bool:
     return bool(state.finished or state.run or state.queue or state.marks)
 
 
+def _is_empty(state: Conversation) -> bool:
+    """It may have begun all the same, with a message that a guard blocked or as an empty fork."""
+    return not (state.run or state.queue or history.length(state))
+
+
 def on_message(draft: Draft, message: Message) -> None:
     state, tenant = draft.conversation, tenant_of(message.context)
     known = [run.id for run in (state.run, *state.queue) if run]
@@ -61,7 +66,7 @@ def on_message(draft: Draft, message: Message) -> None:
         state = draft.conversation = new_conversation(state.key, tenant, draft.now)
         state.stamps = stamps
     refusal = _refusal(draft, message)
-    run = announce(draft, message, is_first=not (refusal or has_begun(state)))
+    run = announce(draft, message, is_first=not refusal and _is_empty(state))
     if refusal:
         report_end(draft, run, refusal)
         draft.refused = not is_taken
@@ -100,7 +105,7 @@ def _refusal(draft: Draft, message: Message) -> RunEnd | None:
             "began with, or use another conversation."
         )
         return RunEnd("wrong_tenant", problem)
-    if message.history and has_begun(state):
+    if message.history and not _is_empty(state):
         problem = (
             "The conversation has a history already, and only a new one can import one. Leave "
             "`history` out, or use another conversation."

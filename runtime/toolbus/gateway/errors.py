@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from toolbus.client.histories import NameTaken
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
 
 
@@ -44,6 +45,8 @@ def as_http_error(error: Exception) -> HttpError:
             return error
         case NotFound():
             return HttpError(404, "not_found", str(error))
+        case NameTaken():
+            return HttpError(409, "conversation_exists", str(error))
         case ConfigError():
             return HttpError(422, "invalid_request", str(error))
         case BusUnavailable():

@@ -18,7 +18,10 @@ _RETRYABLE: set[ModelFailure] = {"rate_limited", "overloaded", "provider_error",
 _ADVICE: dict[ModelFailure, str] = {
     "auth": "Check that {key} holds a valid key with access to this model.",
     "model_not_found": "Check the model's name, and {url} if it is set.",
-    "context_overflow": "Send less at once, have tools return less, or leave compaction on.",
+    "context_overflow": (
+        "Send a shorter message, or have tools return less. "
+        "If the agent has compaction=None, switch it on."
+    ),
     "bad_request": "Check the agent's model, tools and max_output_tokens.",
     "forced_choice_refused": (
         "This model cannot be forced to call a tool. Leave tool_choice at auto and ask for the "

@@ -116,4 +116,4 @@ class RunResult(Value):
     finished_at: float | None = None
     calls: list[CallReport] = []
     new_conversation: bool = False
-    """The run began its conversation, so the model remembered no earlier run."""
+    """The conversation had no history before this run, so the model remembered no earlier one."""

@@ -3,35 +3,28 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass, replace
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from toolbus.blobs import Blobs, BusBlobs
 from toolbus.bus import Unsendable
 from toolbus.namespace import AgentCatalog, Namespace, ToolCatalog
-from toolbus.providers import Completion, Prompt, ProviderError, TurnError
 from toolbus.roles.claims import SignalListener, WorkerClaim
-from toolbus.roles.deltas import TextStream
 from toolbus.roles.model_worker.agent_code import AgentCode
-from toolbus.roles.model_worker.answers import CheckedAnswer, check_answer, without_strict_filler
 from toolbus.roles.model_worker.attempts import Attempt
-from toolbus.roles.model_worker.compaction import Compactor, compaction_of
 from toolbus.roles.model_worker.models import Models, as_turn_error
-from toolbus.roles.model_worker.planning import Planner, with_read_result
-from toolbus.roles.model_worker.screening import choice_at, is_possible
-from toolbus.roles.model_worker.views import View, Views
+from toolbus.roles.model_worker.planning import Planner
+from toolbus.roles.model_worker.views import Views
 from toolbus.roles.role import Role
 from toolbus.roles.threads import name_task
 from toolbus.roles.work_loop import OpenRecord, TopicQueue, WorkLoop
 from toolbus.wire import inbox
 from toolbus.wire.base import FOREVER, Decoder, encode
-from toolbus.wire.history import StoredPrefix
 from toolbus.wire.ids import call_id
-from toolbus.wire.inbox import Plan, Release, Turn
+from toolbus.wire.inbox import Release, Turn
 from toolbus.wire.text import encodable, shorten
 from toolbus.wire.topics import BLOBS, MODEL_REQUESTS, MODEL_WORKER_GROUP
-from toolbus.wire.transcript import Entry, Prefix, with_tail
 from toolbus.wire.work import REQUEST_SHAPE, ModelRequest, ScreenRequest, tool_call
 
 log = logging.getLogger(__name__)

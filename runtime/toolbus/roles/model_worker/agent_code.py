@@ -58,20 +58,28 @@ class AgentCode:
             return None
         replies = [n for n, entry in enumerate(transcript) if isinstance(entry, Reply)]
         tail = tuple(transcript[replies[-1] + 1 if replies and not whole else 0 :])
-        guarded = tuple([await self._guard_entry(entry) for entry in tail])
-        return None if guarded == tail else guarded
+        guarded: list[Entry] = []
+        try:
+            for entry in tail:
+                guarded.append(await self._guard_entry(entry))
+        except Blocked as error:
+            problem = f"A guard blocked the input: {error}. Send another message."
+            if whole and len(guarded) < len(tail) - 1:
+                problem = (
+                    f"A guard blocked entry {len(guarded)} of the imported history: {error}. "
+                    "Submit again with another history."
+                )
+            elif whole:
+                problem += " The imported history was dropped too, so give it again."
+            raise TurnError("input_blocked", problem) from None
+        return None if tuple(guarded) == tail else tuple(guarded)
 
     async def _guard_entry(self, entry: Entry) -> Entry:
         if isinstance(entry, Bundle):
             return Bundle(results=tuple([await self._guard_result(each) for each in entry.results]))
         if not isinstance(entry, UserMessage) or entry.correction:
             return entry
-        try:
-            text = await apply_guards(self._input, entry.text, self._context())
-        except Blocked as error:
-            raise TurnError(
-                "input_blocked", f"A guard blocked the input: {error}. Send another message."
-            ) from None
+        text = await apply_guards(self._input, entry.text, self._context())
         return entry.model_copy(update={"text": encodable(text)})
 
     async def _guard_result(self, result: CallOutput) -> CallOutput:

@@ -172,7 +172,8 @@ def _unknown(agent: AgentSpec, wanted: str, known: list[str]) -> str:
         return "Nothing serves run_code. Start `toolbus executor toolbus.toolkits.code`."
     return (
         f"Agent {agent.name!r} lists tool {wanted!r}, which is not in the catalog. "
-        f"{text.suggest(wanted, known)} A tool is in the catalog once an executor has served it."
+        f"{text.suggest(wanted, known)} A tool is in the catalog once an executor has served it. "
+        "On Kafka, a Runtime serves only those in its own `tools`."
     )
 
 
