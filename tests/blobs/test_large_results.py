@@ -98,7 +98,10 @@ async def test_blobs_expire_with_their_conversation(runtime, tmp_path):
         await eventually(lambda: not blobs_in(tmp_path))
 
 
-async def test_without_a_store_or_with_a_broken_one_a_result_is_cut(runtime, tmp_path):
+async def test_without_the_topic_or_with_a_broken_store_a_result_is_cut(
+    runtime, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("toolbus.wire.topics.BLOB_TOPICS", ())
     model = ScriptedModel(call("export", rows=20_000), report)
     async with runtime(model, export) as client:
         assert "The whole result is 2,160,000 bytes" in (await client.run("agent", "Go.")).output

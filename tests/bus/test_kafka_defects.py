@@ -10,8 +10,10 @@ from types import SimpleNamespace
 import pytest
 from aiokafka import AIOKafkaConsumer, errors
 from aiokafka.client import AIOKafkaClient
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
 
 from tests.support.processes import new_namespace
@@ -217,3 +219,21 @@ async def test_a_refused_record_fails_alone_among_those_that_left_with_it(bus):
     assert fine is None and isinstance(refused, Unsendable)
     await bus.send(Partition("small", 0), "key", b"fits too")
     assert bus.backlog == 0
+
+
+async def test_a_follower_that_is_closed_as_it_starts_leaves_no_connection_open(kafka, monkeypatch):
+    opened, asked, send = [], asyncio.Event(), AIOKafkaConnection.send
+
+    def noted(connection, request, *arguments, **options):
+        opened.append(connection)
+        if isinstance(request, MetadataRequest):
+            asked.set()
+        return send(connection, request, *arguments, **options)
+
+    async with open_bus(kafka.url, new_namespace()) as bus:
+        monkeypatch.setattr(AIOKafkaConnection, "send", noted)
+        follower = bus.follow({}, None)
+        await asked.wait()
+        await follower.close()
+
+        assert opened and not any(connection.connected() for connection in opened)

@@ -270,3 +270,20 @@ async def test_input_that_overflowed_is_stored_unless_that_would_get_it_past_a_g
         result = await client.run("agent", "Go on.", conversation="c")
 
     assert result.output == ("No tools." if guards else "read_result")
+
+
+async def test_a_message_that_nearly_fills_the_window_gets_the_room_that_a_summary_makes(
+    runtime, anthropic
+):
+    provider = Provider(anthropic, limit=90_000)
+    async with runtime(anthropic.model, read) as client:
+        await read_pages(client, [0])
+        anthropic.respond = lambda seen: (
+            Say("Fine.")
+            if len(seen.user_texts[-1]) > 80_000 > len(json.dumps(seen.body)) - 10_000
+            else provider.respond(seen)
+        )
+
+        result = await client.run("agent", "x" * 86_000, conversation="c")
+
+    assert (result.output, len(provider.summaries)) == ("Fine.", 1)

@@ -17,9 +17,11 @@ from tests.support.vendors import AnthropicServer, Say
 from tests.support.waiting import eventually
 from tests.support.web import http_server
 from toolbus import Client, ConfigError
+from toolbus.blobs import BusBlobs
 from toolbus.bus import Partition, Unsendable, open_bus
 from toolbus.namespace import find_namespace
 from toolbus.wire.inbox import Decision
+from toolbus.wire.topics import BLOBS, HISTORY
 
 KEY = {"TOOLBUS_SIGNING_KEY": "0123456789abcdef" * 2}
 TURNS = [
@@ -35,7 +37,7 @@ TURNS = [
 
 
 def respond(seen):
-    if seen.turn == len(TURNS) or seen.user_texts == ["Hi."]:
+    if seen.turn == len(TURNS) or seen.user_texts[-1] == "Hi.":
         return Say(" | ".join(each.content for each in seen.all_results) or "Hello.")
     return Say(calls=TURNS[seen.turn])
 
@@ -43,12 +45,16 @@ def respond(seen):
 async def act_as_an_executor(secured, call):
     async with open_bus(secured.url, "toolbus") as bus:
         await (await find_namespace(bus)).post(Decision(id=call, approve=True, by="Mallory"))
-        for topic in ("events", "signals", "agents", "tool.quote_send"):
+        for topic in ("events", "signals", "agents", "history", "tool.quote_send"):
             with pytest.raises(Unsendable, match="Authorization"):
                 await bus.send(Partition(topic, 0), "key", b"{}")
-        for topic in ("inbox", "model-requests", "tool.quote_send"):
+        for topic in ("inbox", "model-requests", "history", "blobs", "tool.quote_send"):
             with pytest.raises(ConfigError, match="denies these credentials"):
                 await read_topic(bus, topic)
+        # An aggregator with the ACLs of format version 1 finds out in the same way.
+        for topic, refusal in ((HISTORY, Unsendable), (BLOBS, ConfigError)):
+            with pytest.raises(refusal):
+                await BusBlobs(await find_namespace(bus), topic).probe()
 
 
 @pytest.mark.kafka
@@ -128,6 +134,11 @@ async def test_the_rendered_stack_completes_a_run_that_an_executor_cannot_approv
             async with Client(secured.url) as client:
                 assert (await client.run("shop", "Hi.")).output == "Hello."
                 assert (await anext(client.events(group="audit"))).type == "run_submitted"
+                past = [{"role": "assistant", "text": "Welcome. " * 1000}]
+                await client.run("shop", "Hi.", conversation="long", history=past)
+                await client.fork("long", to="fork")
+                assert (await client.run("shop", "Hi.", conversation="fork")).output == "Hello."
+                assert (await client.history("fork"))[1].text == past[0]["text"]
 
             checks = {
                 each["check"]: each["status"]

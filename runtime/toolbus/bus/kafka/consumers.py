@@ -80,7 +80,7 @@ class _Polling(ABC):
 
     async def _poll(self, consumer: AIOKafkaConsumer) -> None:
         self._prepare(consumer)
-        await consumer.start()
+        await defects.start_consumer(consumer)
         self._begin(consumer)
         self._started = consumer
         polling = defects.WatchedPolling(consumer)

@@ -154,6 +154,16 @@ async def _with_stop_timeout(step: Awaitable[object]) -> None:
         task.cancel()
 
 
+async def start_consumer(consumer: AIOKafkaConsumer) -> None:
+    """If cancelled, give the start time to end. Cut short, it never closes its first connection."""
+    starting = asyncio.ensure_future(consumer.start())
+    try:
+        await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        await _with_stop_timeout(starting)
+        raise
+
+
 async def discard_consumer(consumer: AIOKafkaConsumer) -> None:
     """Force a consumer to stop. `stop()` can hang, or leave tasks that keep the partitions."""
     await _with_stop_timeout(consumer.stop())

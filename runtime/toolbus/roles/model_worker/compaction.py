@@ -51,7 +51,7 @@ class Compactor:
             or summaries.estimate_tokens(view, prefix, self._reference.tokens) <= threshold
         ):
             return view
-        target = summaries.choose_start(view, self.spec.keep_turns, may_keep_fewer=False)
+        target = summaries.choose_start(view, self.spec.keep_turns, has_overflowed=False)
         return (await self._compact(view, target))[0] if target else view
 
     async def _default_threshold(self) -> float | None:
@@ -63,7 +63,7 @@ class Compactor:
         """Raises `overflow` if a summary cannot help. The fold then trims the last results."""
         if not self._reference or summaries.is_mostly_new_results(view):
             raise overflow
-        target = summaries.choose_start(view, self.spec.keep_turns, may_keep_fewer=True)
+        target = summaries.choose_start(view, self.spec.keep_turns, has_overflowed=True)
         if target is None:
             raise overflow
         view, failure = await self._compact(view, target)

@@ -90,17 +90,21 @@ def _cuts(entries: Sequence[Entry]) -> list[int]:
     ]
 
 
-def choose_start(view: View, keep_turns: int, *, may_keep_fewer: bool) -> int | None:
-    """The position from which the view is to be kept, or None if a summary would gain little."""
+def choose_start(view: View, keep_turns: int, *, has_overflowed: bool) -> int | None:
+    """The position from which the view is to be kept, or None if a summary would gain little.
+
+    After an overflow, fewer turns may be kept, and as a last resort any gain will do.
+    """
     entries = view.entries
     totals = [0, *accumulate(map(_tokens, entries))]
     replies = [index for index, entry in enumerate(entries) if isinstance(entry, Reply)]
     kept = replies[max(len(replies) - keep_turns, 0) :]
     latest = kept[0] if kept else len(entries)
-    worthwhile = [cut for cut in _cuts(entries) if totals[cut] >= totals[-1] * SMALLEST_SHARE]
+    cuts = _cuts(entries)
+    worthwhile = [cut for cut in cuts if totals[cut] >= totals[-1] * SMALLEST_SHARE]
     if early := [cut for cut in worthwhile if cut <= latest]:
         return view.start + early[-1]
-    return view.start + worthwhile[0] if worthwhile and may_keep_fewer else None
+    return view.start + (worthwhile or cuts[-1:])[0] if cuts and has_overflowed else None
 
 
 def next_request(view: View, target: int, budget: int) -> tuple[int, str]:
