@@ -124,12 +124,11 @@ def random_schedule(seed):
         faults = Faults(world)
         kinds = [faults.terminate, faults.scale_up, faults.outage]
         habits = [users.ask] * 6 + [users.ask_beside_another_tenant, users.fail_and_retry]
-        habits += [users.expire_and_begin_again] + [
-            users.fork_and_delete_the_source
-        ] * 2 * stores_blobs
+        habits += [users.expire_and_begin_again]
         if not gentle:
             kinds += [faults.provider_outage, *[faults.kill, faults.freeze] * 3]
             habits += [users.ask_and_cancel, users.delete_and_begin_again] * 2
+            habits += [users.fork_and_delete_the_source] * 3
         chosen = [users.ask, *(pick(habits) for _ in range(pick((1, 2, 3))))]
 
         async def act(habit, conversation):
