@@ -6,7 +6,7 @@ import random
 import time
 from pathlib import Path
 
-from toolbus import Agent, Compaction, ToolError, tool
+from toolbus import Agent, ToolError, tool
 
 
 def _note(file: str, token: str) -> None:
@@ -38,9 +38,3 @@ async def bottleneck(token: str, seconds: float) -> str:
 
 
 agent = Agent("agent", model=os.environ["CHAOS_MODEL"], tools=["*"])
-reader = Agent(
-    "reader",
-    model=os.environ["CHAOS_MODEL"],
-    tools=[lookup],
-    compaction=Compaction(above_tokens=9000),
-)

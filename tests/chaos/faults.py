@@ -85,8 +85,9 @@ async def deployed(kafka, folder, *, seed=1, partitions=8):
     with Stack(kafka.url, folder, partitions) as stack:
         async with witness.server, Client(stack.bus, namespace=stack.namespace) as client:
             stack.env |= witness.env
-            applied = await stack.command("agents", "apply", APP)
-            assert applied.returncode == 0, applied.stderr
+            for app in (APP, APP.with_name("reader_app.py")):
+                applied = await stack.command("agents", "apply", app)
+                assert applied.returncode == 0, applied.stderr
             yield Fleet(stack, kafka, seed), client, witness
 
 

@@ -152,7 +152,7 @@ def events_tell_one_story(world, results):
 
     Returns the events of each run that was accepted.
     """
-    events = [e for r in world.broker.records("events") for e in read_events(r.value)]
+    events = list(_without_echoes_of_erased_runs(world))
     refusals = [e for e in events if e.type == "run_finished" and e.seq == 2 and _is_refusal(e)]
     # A refusal leaves no trace in the state, so it is told anew when the bus repeats its message.
     refused = {(event.run, event.stamp, event.at) for event in refusals}
@@ -170,6 +170,24 @@ def events_tell_one_story(world, results):
     ends = [event.result for event in (*refusals, *(s[-1] for s in stories if _has_ended(s)))]
     assert all(result in ends for result in results), "a caller got a result that nobody gave"
     return stories
+
+
+def _without_echoes_of_erased_runs(world):
+    """A replay may repeat a result after its stored reports were erased, and so without them."""
+    erased_at = {}
+    for record in world.broker.records("history"):
+        if record.value is None:
+            erased_at.setdefault(conversation_key(record.key), record.at)
+    results = {}
+    for record in world.broker.records("events"):
+        for event in read_events(record.value):
+            if event.type == "run_finished":
+                first = results.setdefault((event.run, event.stamp, event.at), event.result)
+                later = first.calls[len(first.calls) - len(event.result.calls) :]
+                is_erased = record.at > erased_at.get(conversation_key(event.run), float("inf"))
+                if is_erased and first != event.result == first.model_copy(update={"calls": later}):
+                    continue
+            yield event
 
 
 def _is_refusal(finished):

@@ -29,9 +29,6 @@ log = logging.getLogger(__name__)
 # Past the second, they are left out.
 WHOLE_REPORTS_BYTES = 4 * MIB
 ALL_REPORTS_BYTES = 6 * MIB
-# Reports are also missing for a former owner that wakes after their conversation was erased. Within
-# this time it learns that it is one, and so does not send a second result that lacks them.
-FORMER_OWNER_SECONDS = 10.0
 LEFT_OUT = {"(left out)": "too large for the events topic"}
 
 
@@ -138,7 +135,6 @@ class Sequencer:
             except BusUnavailable:
                 raise
             except (FileNotFoundError, ToolbusError) as error:
-                await asyncio.sleep(FORMER_OWNER_SECONDS)
                 log.error("The result of run %s lacks its first calls: %s", command.run, error)
                 break
             for report in reversed(stored.reports):
