@@ -110,3 +110,30 @@ async def test_without_the_topics_a_history_stays_in_its_snapshot(world):
     assert (await client.run("agent", request(), conversation="d")).status == "completed"
     assert len(await client.history("d")) == 10
     assert any("toolbus topics plan" in line for line in world.logged)
+
+
+@simulated
+async def test_a_sweep_spares_a_deleted_conversation_until_its_run_has_been_reported(world):
+    client = await world.open(partitions=1)
+    await client.run("agent", long_request("other"), conversation="other")
+    turns = [step("look", "x" * 20_000)], [step("wire", "waits")]
+    handle = await client.submit("agent", request(*turns), conversation="c")
+    await asyncio.sleep(200)
+    # The first deletion starts a sweep, which is still reading when the second is folded.
+    world.broker.take_down("history")
+    await client.delete("other")
+    await asyncio.sleep(5)
+    await client.delete("c")
+    bus, slow = world.one("aggregator").bus, asyncio.Event()
+
+    async def slow_scan(*arguments, scan=bus.scan):
+        await slow.wait()
+        async for record in scan(*arguments):
+            yield record
+
+    bus.scan = slow_scan
+    world.broker.bring_up("history")
+    await asyncio.sleep(5)
+    slow.set()
+
+    assert [call.tool for call in (await handle.result()).calls] == ["look", "wire"]

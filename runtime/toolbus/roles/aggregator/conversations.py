@@ -11,11 +11,14 @@ from toolbus.namespace import Namespace
 from toolbus.roles.aggregator.checkpoints import Checkpoints
 from toolbus.roles.aggregator.snapshots import GENERATION, Checkpoint, Kept, load
 from toolbus.wire.base import Unreadable
-from toolbus.wire.ids import conversation_key
+from toolbus.wire.ids import conversation_key, folder_time
 from toolbus.wire.inbox import InboxRecord, Takeover, read_inbox
 from toolbus.wire.topics import INBOX
 
 log = logging.getLogger(__name__)
+
+# A new leader's clock may be behind the old one's, and date a later conversation's folder earlier.
+CLOCK_MARGIN = 60.0
 
 
 class Conversations:
@@ -33,7 +36,7 @@ class Conversations:
         self._namespace, self._checkpoints = namespace, checkpoints
         self._upgraded = checkpoints.latest.upgraded
         self.stores_blobs = checkpoints.latest.stores_blobs
-        self.folded_until = 0.0
+        self._folded_until = 0.0
         """When the last record that this owner has folded was appended."""
         self._last: Delivery | str | None = checkpoints.latest.last_record
         """The record before `offset`, or its hash. It is hashed only when somebody asks."""
@@ -57,9 +60,17 @@ class Conversations:
         is_last = delivery.offset == self.offset - 1
         return is_last and self.last_record not in (None, _hash(delivery))
 
+    def has_passed(self, folder: str) -> bool:
+        """Whether the folder's conversation would have begun by now, and any end of it is stored.
+
+        Until an end is checkpointed, its commands may still have to read from the folder.
+        """
+        has_come = folder_time(folder) < self._folded_until - CLOCK_MARGIN
+        return has_come and conversation_key(folder) not in self.changed_at
+
     def pass_record(self, delivery: Delivery) -> None:
         self.offset, self._last = delivery.offset + 1, delivery
-        self.folded_until = delivery.at
+        self._folded_until = delivery.at
 
     def skip_to(self, offset: int) -> None:
         self.offset, self._last = offset, None

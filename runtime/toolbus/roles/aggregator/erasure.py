@@ -15,7 +15,7 @@ from toolbus.errors import ToolbusError
 from toolbus.namespace import Namespace
 from toolbus.roles.aggregator.snapshots import Kept
 from toolbus.wire.base import HOUR
-from toolbus.wire.ids import conversation_key, folder_time
+from toolbus.wire.ids import conversation_key
 from toolbus.wire.topics import BLOB_TOPICS
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 SWEEP_SECONDS = 6 * HOUR
 # After a sweep comes a rest this many times as long, so that sweeps take 2% of the time at most.
 REST_FACTOR = 50
-# A new leader's clock may be behind the old one's, and date a later conversation's folder earlier.
-CLOCK_MARGIN = 60.0
 
 
 class Eraser:
@@ -33,10 +31,10 @@ class Eraser:
         namespace: Namespace,
         number: int,
         conversations: Mapping[str, Kept],
-        folded_until: Callable[[], float],
+        has_passed: Callable[[str], bool],
     ) -> None:
         self._topics = [BusBlobs(namespace, topic) for topic in BLOB_TOPICS]
-        self._number, self._conversations, self._folded_until = number, conversations, folded_until
+        self._number, self._conversations, self._has_passed = number, conversations, has_passed
         self._reported: set[str] = set()
         self._is_needed = asyncio.Event()
 
@@ -69,8 +67,7 @@ class Eraser:
             owner = self._conversations.get(conversation_key(folder))
             if owner and owner.folder == folder:
                 return False
-            # A later folder may be a conversation's that this owner has not come to yet.
-            return folder in reported or folder_time(folder) < self._folded_until() - CLOCK_MARGIN
+            return folder in reported or self._has_passed(folder)
 
         try:
             for topic in self._topics:

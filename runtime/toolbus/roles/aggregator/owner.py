@@ -72,7 +72,7 @@ class PartitionOwner:
             shared.namespace,
             partition.number,
             self.by_key,
-            lambda: self._conversations.folded_until,
+            lambda folder: self._conversations.has_passed(folder),
         )
         self._checkpointing = asyncio.Lock()
         self._moved = asyncio.Event()
