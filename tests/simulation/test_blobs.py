@@ -123,7 +123,6 @@ async def test_a_sweep_spares_a_deleted_conversation_until_its_run_has_been_repo
     world.broker.take_down("history")
     await client.delete("other")
     await asyncio.sleep(5)
-    await client.delete("c")
     bus, slow = world.one("aggregator").bus, asyncio.Event()
 
     async def slow_scan(*arguments, scan=bus.scan):
@@ -132,6 +131,8 @@ async def test_a_sweep_spares_a_deleted_conversation_until_its_run_has_been_repo
             yield record
 
     bus.scan = slow_scan
+    await client.delete("c")
+    await asyncio.sleep(2)
     world.broker.bring_up("history")
     await asyncio.sleep(5)
     slow.set()
