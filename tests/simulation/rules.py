@@ -199,9 +199,8 @@ RULES = [
          "if self._checkpoints.covers(key, position):", "if False:",
          "test_a_snapshot_ahead_of_the_checkpoint_is_not_folded_into_again"),
     Rule("A restore sends the tail's commands again", OWNER,
-         "        self._outbox.send(commands)\n",
-         "        if __import__('time').time() - record.at < 2:\n"
-         "            self._outbox.send(commands)\n",
+         "+= self._fold_one(record)",
+         "+= self._fold_one(record) * (__import__('time').time() - record.at < 2)",
          "test_no_snapshot_is_written_until_its_commands_are_acknowledged"),
     Rule("Readers drop repeats by number", "runs/feed.py",
          "if self._is_new(event) and", "if",
