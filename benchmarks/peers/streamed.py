@@ -99,7 +99,9 @@ async def measure(name: str, converse: Converse, stored: Callable[[], int] | Non
     _, cpu_before, sent_before, stored_before = await counters_after(0)
     seconds, cpu, sent, stored_after = await counters_after(1)
     turns = AT_ONCE * TURNS
-    by_role = {r: 1000 * (cpu[r] - cpu_before[r]) / turns for r in cpu if r != "provider"}
+    by_role = {role: 1000 * (cpu[role] - cpu_before[role]) / turns for role in cpu}
+    # The provider's work is the same in every run, so it shows how fast the machine was meanwhile.
+    calibration = by_role.pop("provider")
     line = {
         "peer": name,
         "turns": TURNS,
@@ -107,6 +109,7 @@ async def measure(name: str, converse: Converse, stored: Callable[[], int] | Non
         "turn_cpu_ms": round(sum(by_role.values()), 1),
         "turn_cpu_ms_by_role": {role: round(each, 1) for role, each in by_role.items()},
         "added_ms": round(1000 * (seconds / turns - STREAM_SECONDS), 1),
+        "calibration_ms": round(calibration, 2),
         "last_request_kb": (sent - sent_before) // AT_ONCE // 1000,
         "stored_per_byte": round((stored_after - stored_before) / (sent - sent_before), 2),
     }
