@@ -275,7 +275,7 @@ async def test_a_run_is_found_before_any_aggregator_has_seen_it(world):
 async def test_a_repeated_submit_gives_what_retention_has_left_of_the_run(
     world, events_gone, monkeypatch
 ):
-    monkeypatch.setattr("toolbus.roles.aggregator.outbox.HOLD_SECONDS", 0)
+    monkeypatch.setattr("toolbus.roles.aggregator.outbox.until_tick", lambda: 0)
     client = await world.open(partitions=1)
     await client.run("agent", request(), id="key")
     world.broker.starts[Partition("events", 0)] = events_gone

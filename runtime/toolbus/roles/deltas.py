@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from toolbus.bus import Unsendable
 from toolbus.namespace import Namespace
+from toolbus.roles.ticks import TICK_SECONDS, sleep_for_about
 from toolbus.tools.secrets import scrub
 from toolbus.wire.base import encode
 from toolbus.wire.events import CallProgress, Event, EventBatch, TextDelta
@@ -16,15 +17,13 @@ from toolbus.wire.text import encodable, shorten
 from toolbus.wire.topics import DELTAS
 from toolbus.wire.work import ModelRequest
 
-# A record's ids take more room than the few words that come in this time.
-BATCH_SECONDS = 0.1
 FLUSH_SECONDS = 1.0
 MAX_PROGRESS_CHARS = 1000
 MAX_PROGRESS_PER_BATCH = 20
 
 
 class _Stream(ABC):
-    """The first piece goes at once. Later ones gather until the record before is acknowledged."""
+    """The first piece goes at once. Later ones gather until that is acknowledged, and a tick."""
 
     def __init__(self, namespace: Namespace, work: str) -> None:
         self._namespace, self._run, self._stamp = namespace, run_of(work), stamp_of(work)
@@ -41,7 +40,7 @@ class _Stream(ABC):
 
     async def _keep_sending(self) -> None:
         while await self._send():
-            await asyncio.sleep(BATCH_SECONDS)
+            await sleep_for_about(TICK_SECONDS)
 
     async def _send(self) -> bool:
         if events := self._take():

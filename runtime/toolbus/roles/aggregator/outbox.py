@@ -30,6 +30,7 @@ from toolbus.namespace.pools import Pools
 from toolbus.roles.aggregator.forks import Forks
 from toolbus.roles.aggregator.orders import Orders
 from toolbus.roles.aggregator.references import LEFT_OUT, Sequencer
+from toolbus.roles.ticks import until_tick
 from toolbus.wire import events
 from toolbus.wire.base import MIB, encode
 from toolbus.wire.events import AddedEvent, CallFinished, Event, EventBase, EventBatch, RunFinished
@@ -43,7 +44,7 @@ from toolbus.wire.work import ModelRequest, ScreenRequest
 log = logging.getLogger(__name__)
 
 DELETE_SECONDS = 30.0
-# Nobody acts on these events, so they wait for others of their run, and share a record.
+# Nobody acts on these events, so they wait for a tick, and those of one run share a record.
 _CAN_WAIT = frozenset(
     (
         events.RunSubmitted,
@@ -55,8 +56,6 @@ _CAN_WAIT = frozenset(
         events.CallFinished,
     )
 )
-HOLD_SECONDS = 0.1
-
 
 KEPT_CHARS = 2000
 KEPT_CALLS = 100
@@ -100,7 +99,7 @@ class Outbox:
         for run in awaited:
             self._send_events(run, self._held.pop(run, ()))
         if self._held and not self._releasing:
-            self._releasing = asyncio.get_running_loop().call_later(HOLD_SECONDS, self._release)
+            self._releasing = asyncio.get_running_loop().call_later(until_tick(), self._release)
 
     def _send_one(self, command: Command) -> None:
         match command:

@@ -24,6 +24,7 @@ from toolbus.roles.aggregator.recovery import accept_loss
 from toolbus.roles.aggregator.snapshots import Kept
 from toolbus.roles.aggregator.timer_service import TimerService
 from toolbus.roles.dead_letters import send_dead_letter
+from toolbus.roles.ticks import sleep_for_about
 from toolbus.wire.base import HOUR, NewerFormat, Unreadable, encode
 from toolbus.wire.inbox import Lease, Result, Takeover, TimerFired
 from toolbus.wire.topics import INBOX
@@ -312,7 +313,7 @@ class PartitionOwner:
     async def _keep_checkpointing(self) -> None:
         while True:
             await self._moved.wait()
-            await asyncio.sleep(CHECKPOINT_SECONDS)
+            await sleep_for_about(CHECKPOINT_SECONDS)
             self._moved.clear()
             await self._checkpoint()
             if self._bus.backlog > MAX_BACKLOG_BYTES:

@@ -20,6 +20,7 @@ from toolbus.roles.model_worker.views import Views
 from toolbus.roles.role import Role
 from toolbus.roles.slots import Lane, Slots
 from toolbus.roles.threads import name_task
+from toolbus.roles.ticks import until_tick
 from toolbus.roles.work_loop import LAG_THRESHOLD, OpenRecord, TopicQueue, WorkLoop
 from toolbus.wire import inbox
 from toolbus.wire.base import FOREVER, MIB, Decoder, encode
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 DEFAULT_CONCURRENCY = 128
 # A first request carries its run's input, which in a batch is often a whole document.
 MAX_WAITING_BYTES = 128 * MIB
-PUBLISHED_SECONDS = 0.25
+PUBLISHED_SECONDS = 0.3
 
 
 @asynccontextmanager
@@ -165,7 +166,7 @@ class _ModelWorker:
         await self._publish(request, turn, claim.latest_bus_time)
         claim.free_slot()
         # Nothing but a lease waits for this report, so those of many turns are sent together.
-        await asyncio.sleep(-asyncio.get_running_loop().time() % PUBLISHED_SECONDS)
+        await asyncio.sleep(until_tick(PUBLISHED_SECONDS))
         await claim.report(inbox.Published)
 
     async def _publish(self, request: ModelRequest, turn: Turn, now: float) -> None:
