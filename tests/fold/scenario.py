@@ -9,6 +9,7 @@ from toolbus.fold.step import step
 from toolbus.fold.timers import timers
 from toolbus.wire import inbox
 from toolbus.wire.agents import AgentSpec, ModelSpec, RunLimits
+from toolbus.wire.base import encode
 from toolbus.wire.events import EventBase
 from toolbus.wire.ids import run_id
 from toolbus.wire.signing import nonce_hash
@@ -46,7 +47,8 @@ class Scenario:
     def fold(self, record):
         """Also checks, at every step, that the fold is pure and its state can be stored."""
         before, untouched = self.state, copy.deepcopy(self.state)
-        self.state, commands = step(before, record, Place(0, len(self.log), self.now, self.legacy))
+        place = Place(0, len(self.log), self.now, self.legacy, record_bytes=len(encode(record)))
+        self.state, commands = step(before, record, place)
         assert before == untouched
         snapshot = encode_snapshot(self.state)
         assert Snapshot.model_validate_json(snapshot).state == self.state

@@ -5,7 +5,7 @@ import pytest
 from tests.fold.scenario import READ, WRITE, Delivered, Scenario
 from toolbus.fold import runs, turns
 from toolbus.fold.commands import FoldFailed
-from toolbus.fold.size import MAX_CONVERSATION_BYTES
+from toolbus.fold.size import MAX_CONVERSATION_BYTES, size_of
 from toolbus.fold.state import encode_snapshot
 from toolbus.wire import inbox
 from toolbus.wire.agents import RunLimits
@@ -77,7 +77,7 @@ def test_a_history_that_cannot_be_stored_closes_its_conversation_with_the_cause(
 
 def test_a_small_turn_is_accepted_by_a_full_conversation_since_its_reads_are_on_their_way():
     run = Scenario()
-    run.submit("queued", input="x" * (MAX_CONVERSATION_BYTES - run.state.snapshot_bytes - 2 * KIB))
+    run.submit("queued", input="x" * (MAX_CONVERSATION_BYTES - size_of(run.state) - 2 * KIB))
     assert run.state.queue
 
     reads = run.model_replies(*[READ] * inbox.SMALL_TURN_CALLS, text="x" * 40 * KIB)
@@ -191,3 +191,17 @@ def test_a_cancelled_sub_agent_reports_the_reply_that_was_on_its_way():
 
     last = [each for each in run.commands if isinstance(each, inbox.ChildReport)][-1]
     assert (last.spent.input_tokens, last.ending.reason) == (7, "cancelled")
+
+
+def test_many_small_records_reach_the_limit_though_the_first_are_not_measured(monkeypatch):
+    monkeypatch.setattr("toolbus.fold.size.MAX_CONVERSATION_BYTES", limit := 200 * KIB)
+    run = Scenario(turns=1000)
+    assert run.state.allowance
+    while run.state.run:
+        last_size = size_of(run.state)
+        for call in run.model_replies(READ):
+            run.returns(call, content="x" * KIB)
+
+    assert run.result().reason == "conversation_too_large"
+    assert limit - 4 * KIB < last_size <= limit
+    assert run.state.allowance is None

@@ -245,7 +245,7 @@ def fold_arbitrary_records(seed):
     for position in range(150):
         record = inbox.read_inbox(encode(records.next(state)))
         now += records.pick([0, 0.01, 10, 4000])
-        place = Place(0, position, now, stores_blobs=seed % 3 > 0)
+        place = Place(0, position, now, stores_blobs=seed % 3 > 0, record_bytes=len(encode(record)))
         before, untouched = state, copy.deepcopy(state)
         state, commands = step(before, record, place)
 
@@ -259,7 +259,9 @@ def fold_arbitrary_records(seed):
         snapshot = encode_snapshot(state)
         assert Snapshot.model_validate_json(snapshot).state == state
         restored = Snapshot.model_validate_json(encode_snapshot(before)).state
-        assert step(restored, record, place) == (state, commands), "a replay differs"
+        replayed = step(restored, record, place)
+        assert replayed == (state, commands), "a replay differs"
+        assert encode_snapshot(replayed[0]) == snapshot, "a replay is stored differently"
         blobs |= {(c.folder, c.reference): c.data for c in commands if isinstance(c, StoreBlob)}
         if state:
             check_references(state, blobs)
@@ -301,3 +303,20 @@ def test_the_fold_never_fails_refusals_change_nothing_and_every_state_can_be_sto
     reached += ["StoreBlob", "SendWhole", "AddReports", "CopyHistory", "HistoryCompacted"]
     reached += ["CallResolved", "WaitClosed", "HandedOff", "RunJoined", "RunStarted", "interrupted"]
     assert [each for each in reached if not seen[each]] == [], "the records are too tame"
+
+
+def test_a_conversation_that_is_not_measured_stays_within_its_bound(monkeypatch):
+    monkeypatch.setattr(size, "MAX_CONVERSATION_BYTES", limit := LIMIT * size.MOST_GROWTH_PER_BYTE)
+    unmeasured = 0
+    for seed in range(30):
+        records, state = Records(seed), None
+        for position in range(150):
+            data = encode(records.next(state))
+            place = Place(0, position, 1000.0 + position, record_bytes=len(data))
+            was_small = state and size.is_within_allowance(state, len(data))
+            state, _ = step(state, inbox.read_inbox(data), place)
+            if state and state.allowance:
+                unmeasured += bool(was_small)
+                bound = limit - size.MOST_GROWTH_PER_BYTE * state.allowance
+                assert len(encode_snapshot(state)) <= bound, f"Seed {seed} fails."
+    assert unmeasured > 1000

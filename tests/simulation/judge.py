@@ -309,9 +309,8 @@ def _fold_whole(partition, log):
             records = [
                 each for s in filter(None, states.values()) for each in inputs_for(s, record)
             ]
-        place = Place(
-            partition.number, delivery.offset, delivery.at, legacy, stores_blobs, switches
-        )
+        rules = (legacy, stores_blobs, switches, len(delivery.value))
+        place = Place(partition.number, delivery.offset, delivery.at, *rules)
         for record in records:
             before = states.get(key := conversation_key(record.id))
             states[key], commands = step(before, record, place)

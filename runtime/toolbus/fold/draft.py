@@ -12,7 +12,7 @@ from toolbus.wire.events import AddedEvent, Event
 from toolbus.wire.ids import blob_reference, nesting_of
 from toolbus.wire.inbox import Claim, Lease
 from toolbus.wire.signing import nonce_hash
-from toolbus.wire.topics import Topic
+from toolbus.wire.topics import MAX_RECORD_BYTES, Topic
 from toolbus.wire.transcript import Entry, Usage
 from toolbus.wire.work import Answer, Signal
 
@@ -31,6 +31,8 @@ class Place(NamedTuple):
     stores_blobs: bool = False
     """The namespace has `history` and `blobs`. Without them, a snapshot holds the whole history."""
     switches: Switches = Switches()
+    record_bytes: int = MAX_RECORD_BYTES
+    """The size of the record, or more if that is not known."""
 
 
 class Draft:

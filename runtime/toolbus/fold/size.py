@@ -11,12 +11,34 @@ MAX_CONVERSATION_BYTES = 7 * MIB
 # A full conversation may still grow by this much, so that its open calls can end in good order.
 MARGIN_BYTES = 768 * KIB
 MAX_GROWTH_WHEN_FULL = 384 * KIB
+# No record adds more than this many times its own size, with all the copies and texts that it
+# leads to. Should one do so all the same, the bus refuses the snapshot, and an `Abort` follows.
+MOST_GROWTH_PER_BYTE = 64
 
 _SCALARS = (str, int, float, bool, type(None))
 
 
 def size_of(state: Conversation) -> int:
     return state.snapshot_bytes or len(encode_snapshot(state))
+
+
+def is_within_allowance(state: Conversation, record_bytes: int) -> bool:
+    """Whether the conversation is so small that the record cannot take it near the limit.
+
+    Measuring takes longer than all the rest of folding a record, so it is then left out.
+    """
+    return record_bytes < (state.allowance or 0)
+
+
+def use_allowance(state: Conversation, record_bytes: int) -> None:
+    state.allowance, state.snapshot_bytes = (state.allowance or 0) - record_bytes, 0
+
+
+def renew_allowance(state: Conversation) -> None:
+    """Call it when the state has just been measured."""
+    left = MAX_CONVERSATION_BYTES // MOST_GROWTH_PER_BYTE - state.snapshot_bytes
+    if left > 0 or state.allowance:
+        state.allowance, state.snapshot_bytes = left if left > 0 else None, 0
 
 
 def growth(before: Conversation, after: Conversation) -> int:

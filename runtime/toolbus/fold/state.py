@@ -365,6 +365,9 @@ class Conversation(Copyable):
     idle: float | None = None
     """For how many seconds its last run's agent keeps it without a message."""
     expires_at: float = 0
+    allowance: int | None = field(default=None, compare=False)
+    """While it is small: how many bytes of records it can take before it is measured again. It is
+    stored, so that a replay measures at the same records."""
     snapshot_bytes: Annotated[SkipJsonSchema[int], Field(exclude=True)] = field(
         default=0, compare=False
     )

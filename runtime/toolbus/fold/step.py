@@ -86,7 +86,14 @@ def _step(
             return state, []
         draft = Draft(state, place)
         return runs.delete(draft, record), draft.commands
-    draft = _fold_within_limit(state, record, place)
+    if size.is_within_allowance(state, place.record_bytes):
+        draft = Draft(state, place)
+        _apply(draft, record)
+        _advance(draft)
+        size.use_allowance(draft.conversation, place.record_bytes)
+    else:
+        draft = _fold_within_limit(state, record, place)
+        size.renew_allowance(draft.conversation)
     return state if draft.refused else draft.conversation, draft.commands
 
 

@@ -134,6 +134,7 @@ class Conversations:
             is_legacy,
             self.stores_blobs,
             self._switches,
+            len(delivery.value or b""),
         )
 
     def _obey(self, order: Order, delivery: Delivery) -> list[Command]:
