@@ -10,11 +10,12 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from aiokafka import AIOKafkaConsumer, errors
+from aiokafka import errors
 from aiokafka.client import AIOKafkaClient
 from aiokafka.codec import lz4_encode
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.consumer.subscription_state import SubscriptionState
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
@@ -25,7 +26,7 @@ from tests.support.records import Collector, read_topic
 from tests.support.waiting import eventually
 from toolbus import BusUnavailable, ConfigError
 from toolbus.bus import Partition, Unsendable, open_bus
-from toolbus.bus.kafka import connections, consumers, defects, sender
+from toolbus.bus.kafka import cluster, connections, defects, fetcher, producer, sender
 from toolbus.dev.broker import LocalKafka
 from toolbus.dev.broker.nodes import brokers_known_to
 from toolbus.wire.topics import Topic
@@ -113,19 +114,25 @@ async def test_a_failed_batch_does_not_poison_later_ones(bus, monkeypatch):
     assert [record.value for record in await read_topic(bus, "log")] == [b"0", b"1", b"2"]
 
 
+@pytest.mark.parametrize("rebuilds", [False, True])
 async def test_a_send_to_a_frozen_broker_is_given_up_and_made_again(
-    bus, kafka, monkeypatch, caplog
+    kafka, monkeypatch, caplog, rebuilds
 ):
-    monkeypatch.setattr(defects, "SEND_SECONDS", 0.3)
-    monkeypatch.setattr(defects, "STOP_SECONDS", 0.1)
-    with frozen(kafka):
-        ack = bus.send(ONLY, "key", b"1")
-        await eventually(lambda: "will keep trying" in caplog.text)
-        assert not ack.done()
-    monkeypatch.undo()
-    await ack
+    monkeypatch.setattr(cluster, "REQUEST_TIMEOUT_MS", 1000)
+    monkeypatch.setattr(producer, "REBUILD_SECONDS", -1 if rebuilds else 100)
+    async with open_bus(kafka.url, new_namespace()) as bus:
+        await bus.create([LOG], 1)
+        await bus.send(ONLY, "key", b"0")
+        caplog.clear()
+        with frozen(kafka):
+            ack = bus.send(ONLY, "key", b"1")
+            await eventually(lambda: "will keep trying" in caplog.text)
+            assert not ack.done()
+        await ack
+        values = [record.value for record in await read_topic(bus, "log")]
 
-    assert {record.value for record in await read_topic(bus, "log")} == {b"0", b"1"}
+    # Only a producer that has kept its id can be told that a batch is stored already.
+    assert (sorted(set(values)) if rebuilds else values) == [b"0", b"1"]
 
 
 async def test_closing_does_not_wait_for_a_frozen_broker(kafka, monkeypatch):
@@ -150,33 +157,19 @@ async def test_closing_does_not_wait_for_a_frozen_broker(kafka, monkeypatch):
         await ack
 
 
-async def test_an_idle_poll_ends_by_itself_and_is_never_cancelled(bus, monkeypatch):
-    getmany, endings = AIOKafkaConsumer.getmany, []
+async def test_a_consumer_whose_fetches_keep_failing_is_rebuilt(bus, monkeypatch, caplog):
+    async def fail(*_, **__):
+        raise errors.NodeNotReadyError
 
-    async def watched(self, **options):
-        endings.append("cancelled")
-        fetched = await getmany(self, **options)
-        endings[-1] = "records" if fetched else "empty"
-        return fetched
-
-    monkeypatch.setattr(AIOKafkaConsumer, "getmany", watched)
-    async with Collector(bus, "group", ["log"]):
-        await eventually(lambda: "records" in endings and endings[-2:-1] == ["empty"])
-        assert "cancelled" not in endings[:-1]
-
-
-async def test_a_consumer_that_silently_stops_fetching_is_rebuilt(bus, monkeypatch, caplog):
-    monkeypatch.setattr(defects, "STUCK_SECONDS", 3.0)
+    monkeypatch.setattr(fetcher, "STUCK_SECONDS", 1.0)
     async with Collector(bus, "group", ["log"]) as member:
         await eventually(lambda: member.records)
-        member.subscription._consumer._fetcher._get_actions_per_node = lambda _: (
-            [],
-            {},
-            1,
-            False,
-            [],
+        member.subscription._fetcher._client = SimpleNamespace(
+            send=fail,
+            force_metadata_update=lambda: None,
+            cluster=member.subscription._fetcher._client.cluster,
         )
-        await eventually(lambda: "no fetch of" in caplog.text)
+        await eventually(lambda: "fetching has failed" in caplog.text)
         await bus.send(ONLY, "key", b"1")
 
         await eventually(lambda: b"1" in member.values)
@@ -254,15 +247,16 @@ async def test_a_topic_made_while_a_broker_is_down_has_all_its_replicas(tmp_path
 
 def test_batches_are_compressed_at_the_fast_level():
     text = b" ".join(str(n * n).encode() for n in range(5000))
-    batch = defects.new_batch(len(text) * 2, compressed=True)
-    batch.append(key=b"key", value=text, timestamp=None)
+    batches = producer.Producer(None)
+    batches._identity = (1, 0)
 
-    size = len(batch._build())
+    size = len(batches.batch_for(ONLY, [(b"key", text)], 2 * len(text), compressed=True).data)
     assert abs(size - len(lz4_encode(text, 0))) < 200 < abs(size - len(lz4_encode(text, 9)))
 
 
-async def test_a_held_back_member_keeps_polling_past_the_poll_limit(bus, monkeypatch):
-    monkeypatch.setattr(consumers, "MAX_POLL_INTERVAL_MS", 500)
+async def test_a_member_stays_in_its_group_though_aiokafka_sees_no_poll(bus, monkeypatch):
+    day_of_idling = property(lambda _: 86_400)
+    monkeypatch.setattr(SubscriptionState, "fetcher_idle_time", day_of_idling)
     async with Collector(bus, "group", ["log"], lambda each: each.pause(ONLY)) as member:
         await eventually(lambda: member.partitions)
         # Two heartbeats, at each of which aiokafka would leave the group.
@@ -271,6 +265,7 @@ async def test_a_held_back_member_keeps_polling_past_the_poll_limit(bus, monkeyp
 
         await eventually(lambda: member.records)
         assert member.revocations == 0
+        assert len(await bus.members("group")) == 1
 
 
 async def test_a_refused_record_fails_alone_among_those_that_left_with_it(bus):

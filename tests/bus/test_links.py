@@ -16,7 +16,7 @@ from tests.support.runtime import report
 from tests.support.waiting import eventually
 from toolbus import tool
 from toolbus.bus import Partition, open_bus
-from toolbus.bus.kafka import admin, cluster, connections, defects
+from toolbus.bus.kafka import admin, cluster, connections, fetcher, producer
 from toolbus.namespace import create_namespace
 from toolbus.roles.claims import WorkerClaim
 from toolbus.roles.executor import executor
@@ -75,8 +75,8 @@ async def slow_link(kafka, monkeypatch):
 async def test_a_record_that_outlasts_every_timeout_is_sent_and_read(kafka, slow_link, monkeypatch):
     monkeypatch.setattr(cluster, "REQUEST_TIMEOUT_MS", 3000)
     monkeypatch.setattr(admin, "ATTEMPT_SECONDS", 3.0)
-    for name in ("SEND_SECONDS", "STUCK_SECONDS"):
-        monkeypatch.setattr(defects, name, 3.0)
+    monkeypatch.setattr(producer, "REBUILD_SECONDS", 3.0)
+    monkeypatch.setattr(fetcher, "STUCK_SECONDS", 3.0)
     large = os.urandom(5 * BYTES_PER_SECOND)
 
     async def scanned():

@@ -26,7 +26,7 @@ from toolbus.bus.kafka.sender import Sender
 from toolbus.wire.base import KIB, MIB
 from toolbus.wire.topics import Topic, read_config_changes
 
-# A broker answers a fetch within half a second, also when it has no record to give.
+# A broker answers a fetch within a second, also when it has no record to give.
 SILENCE_SECONDS = 5.0
 # What a scan looks for is usually among its first records, so its fetches start small.
 FIRST_FETCH_BYTES = 32 * KIB
@@ -96,7 +96,7 @@ class KafkaBus:
         return sender.send(partition, key, value)
 
     def follow(self, starts: Mapping[Partition, int], reader: Reader) -> Follower:
-        self._consumers.add(follower := KafkaFollower(self._cluster, starts, reader))
+        self._consumers.add(follower := KafkaFollower(self._cluster, self._admin, starts, reader))
         return follower
 
     async def scan(
@@ -115,7 +115,7 @@ class KafkaBus:
     def subscribe(
         self, group: str, topics: Sequence[str], member: Member, label: str | None = None
     ) -> Subscription:
-        subscription = KafkaSubscription(self._cluster, group, topics, member, label)
+        subscription = KafkaSubscription(self._cluster, self._admin, group, topics, member, label)
         self._consumers.add(subscription)
         return subscription
 

@@ -10,8 +10,9 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from toolbus.bus.base import Delivery, Partition, Replica, Span, TopicFacts
 from toolbus.bus.kafka import defects
-from toolbus.bus.kafka.cluster import Cluster, as_delivery, handled_offset
+from toolbus.bus.kafka.cluster import Cluster, handled_offset
 from toolbus.bus.kafka.connections import Link, NoServerAnswers, diagnose, first_to_answer
+from toolbus.bus.kafka.fetcher import read_batches
 from toolbus.errors import BusUnavailable, ConfigError, NotFound
 from toolbus.wire.topics import CONFIG_VARIABLE, Topic, changed_config
 
@@ -51,8 +52,8 @@ class Admin:
             if self._clients is None:
                 options = self._cluster.options
                 clients = _Clients(AIOKafkaAdminClient(**options), AIOKafkaConsumer(**options))
-                self._link.serve(clients.admin)
-                self._link.serve(clients.offsets)
+                self._link.serve(defects.client_of(clients.admin))
+                self._link.serve(defects.client_of(clients.offsets))
                 try:
                     await clients.admin.start()
                     await clients.offsets.start()
@@ -191,10 +192,15 @@ class Admin:
     ) -> tuple[list[Delivery], int | None]:
         """Return about `size` bytes of records, and the next offset unless they were the last."""
         source = self._cluster.to_kafka(partition)
-        records, next_offset = await self._query(
-            lambda clients: defects.fetch_once(clients.offsets, source, offset, size)
-        )
-        return [as_delivery(partition, record) for record in records], next_offset
+
+        async def fetch_and_read(clients: _Clients) -> tuple[list[Delivery], int | None]:
+            data, end = await defects.fetch_once(clients.offsets, source, offset, size)
+            batches = list(read_batches(partition, data, offset))
+            records = [record for batch, _ in batches for record in batch]
+            after = batches[-1][1] if batches else offset
+            return records, after if offset < after < end else None
+
+        return await self._query(fetch_and_read)
 
     async def partition_count(self, topic: str, at_least: int = 1) -> int:
         """Count the topic's partitions. Retry briefly, as brokers learn of new topics late."""

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
+from aiokafka.client import AIOKafkaClient
 
-from toolbus.bus.base import Delivery, Partition
+from toolbus.bus.base import Partition
 from toolbus.errors import ConfigError
 
 # One lock guards all of a client's connection attempts, so a frozen broker holds the others up
@@ -62,12 +63,12 @@ class Cluster:
     def from_kafka(self, partition: TopicPartition) -> Partition:
         return Partition(self.shorten(partition.topic), partition.partition)
 
+    def leader_of(self, partition: Partition, client: AIOKafkaClient) -> int | None:
+        """Return the broker that leads the partition, as far as the client knows."""
+        leader: int | None = client.cluster.leader_for_partition(self.to_kafka(partition))
+        return None if leader == -1 else leader
+
 
 def handled_offset(committed: int, metadata: str | None) -> int:
     digits = (metadata or "").removeprefix(HANDLED)
     return int(digits) if digits != metadata and digits.isdecimal() else committed
-
-
-def as_delivery(partition: Partition, record: ConsumerRecord) -> Delivery:
-    key = (record.key or b"").decode(errors="replace")
-    return Delivery(partition, record.offset, key, record.value, record.timestamp / 1000)

@@ -126,12 +126,9 @@ class Link:
         self._cluster = cluster
         self._loop = asyncio.get_running_loop()
         self._deadlines: dict[asyncio.Timeout, float] = {}
-        self.busy_at = float("-inf")
-        """When a long transfer was last seen to be under way, on the event loop's clock."""
 
-    def serve(self, owner: Any) -> None:
-        """Take over how a producer, a consumer or an admin connects. Call it before `start`."""
-        client: AIOKafkaClient = getattr(owner, "_client", None) or owner.client
+    def serve(self, client: AIOKafkaClient) -> None:
+        """Take over how the client connects. Call it before it starts."""
         bootstrap, connect = client.bootstrap, client._get_conn
 
         async def bootstrap_from_first() -> None:
@@ -158,12 +155,8 @@ class Link:
             finally:
                 self._deadlines.pop(deadline, None)
 
-    def time_out_now(self) -> None:
-        self._reschedule(dict.fromkeys(self._deadlines, 0.0))
-        self._deadlines.clear()
-
-    def _reschedule(self, deadlines: Mapping[asyncio.Timeout, float]) -> None:
-        for deadline, seconds in deadlines.items():
+    def _restart_deadlines(self) -> None:
+        for deadline, seconds in self._deadlines.items():
             if not deadline.expired():
                 deadline.reschedule(self._loop.time() + seconds)
 
@@ -189,8 +182,8 @@ class Link:
             nonlocal moved_at, received, timer
             now, before, received = self._loop.time(), received, len(reader._buffer)
             if received != before or now < uploaded_by:
-                moved_at = self.busy_at = now
-                self._reschedule(self._deadlines)
+                moved_at = now
+                self._restart_deadlines()
             elif now - moved_at >= seconds and not answer.done():
                 answer.set_exception(TimeoutError())
             timer = self._loop.call_later(CHECK_SECONDS, check)

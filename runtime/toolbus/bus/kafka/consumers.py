@@ -1,128 +1,117 @@
-"""Consumers that poll by themselves, and are rebuilt after any failure."""
+"""Consumers that fetch by themselves, and are rebuilt after any failure."""
 
 import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka.client import AIOKafkaClient
 
 from toolbus.bus.base import Delivery, Member, Partition, Progress, Reader
 from toolbus.bus.kafka import defects
-from toolbus.bus.kafka.cluster import HANDLED, Cluster, as_delivery
+from toolbus.bus.kafka.admin import Admin
+from toolbus.bus.kafka.cluster import HANDLED, Cluster
 from toolbus.bus.kafka.connections import Link
-from toolbus.wire.base import MIB
+from toolbus.bus.kafka.fetcher import STUCK_SECONDS, Fetcher, Offsets, Stuck
+from toolbus.errors import BusUnavailable, ConfigError, NotFound
 
 log = logging.getLogger(__name__)
 
 # How long a dead member keeps its partitions.
 SESSION_TIMEOUT_MS = 8_000
 REBALANCE_TIMEOUT_MS = 10_000
-MAX_POLL_INTERVAL_MS = 300_000
 COMMIT_SECONDS = 3.0
+CHECK_SECONDS = 1.0
+# An idle follower asks this often. It must stay well below `SILENCE_SECONDS`.
+FOLLOWER_WAIT_MS = 1000
+# A partition that is resumed has to wait out the fetch in flight.
+MEMBER_WAIT_MS = 200
 
 
-class _Polling(ABC):
-    def __init__(self, cluster: Cluster, **options: Any) -> None:
-        self._cluster = cluster
-        self._options = cluster.options | options
-        self._started: Any = None
-        self._answered_at = time.time()
-        self._task = asyncio.create_task(self._keep_polling())
+class _Consumer(ABC):
+    def __init__(self, cluster: Cluster, admin: Admin) -> None:
+        self._cluster, self._admin = cluster, admin
+        self._fetcher: Fetcher | None = None
+        self._answered_at, self._is_closed = time.time(), False
+        self._task = asyncio.create_task(self._keep_consuming())
 
     def answered_at(self) -> float:
         """Return when a broker last answered one of this consumer's fetches, by the local clock."""
-        if consumer := self._started:
-            answers = (consumer.last_poll_timestamp(each) or 0 for each in consumer.assignment())
-            self._answered_at = max(self._answered_at, max(answers, default=0) / 1000)
-        return self._answered_at
-
-    def _prepare(self, consumer: AIOKafkaConsumer) -> None:
-        return
+        return max(self._answered_at, self._fetcher.answered_at if self._fetcher else 0)
 
     @abstractmethod
-    def _begin(self, consumer: AIOKafkaConsumer) -> None: ...
+    async def _consume(self) -> None:
+        """Connect, and fetch until that fails."""
 
     @abstractmethod
-    async def _take(self, consumer: AIOKafkaConsumer, records: Sequence[Delivery]) -> None: ...
-
-    async def _end(self) -> None:
-        return
+    async def _take(self, records: list[Delivery], positions: Offsets) -> None: ...
 
     def _on_forbidden(self, error: Exception) -> None:
         log.error("%s", error)
 
-    async def _keep_polling(self) -> None:
+    def _new_fetcher(self, client: AIOKafkaClient, wait_ms: int) -> Fetcher:
+        self._answered_at = self.answered_at()
+        self._fetcher = Fetcher(self._cluster, client, wait_ms, self._take, self._admin.spans)
+        return self._fetcher
+
+    async def _keep_consuming(self) -> None:
         while True:
-            consumer = AIOKafkaConsumer(
-                **self._options,
-                enable_auto_commit=False,
-                auto_offset_reset="earliest",
-                fetch_max_bytes=16 * MIB,
-            )
             try:
-                await self._poll(consumer)
-            except defects.FORBIDDEN as error:
-                self._on_forbidden(self._cluster.forbidden(error))
-            except (errors.KafkaError, OSError, defects.Stuck) as error:
-                log.warning("Reconnecting a consumer to %s: %r", self._cluster.servers, error)
-            except Exception:
-                log.exception("A consumer failed, and starts again")
-            finally:
-                self.answered_at()
-                self._started = None
-                try:
-                    await self._end()
-                finally:
-                    await defects.discard_consumer(consumer)
+                await self._consume()
+            except Exception as error:
+                self._report(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
+            # A task group that fails while it is being cancelled raises only the failure.
+            if self._is_closed:
+                return
             await asyncio.sleep(1)
 
-    async def _poll(self, consumer: AIOKafkaConsumer) -> None:
-        link = Link(self._cluster)
-        link.serve(consumer)
-        self._prepare(consumer)
-        await defects.start_consumer(consumer)
-        self._begin(consumer)
-        self._started = consumer
-        polling = defects.WatchedPolling(consumer, link)
-        while True:
-            records: list[Delivery] = []
-            for source, fetched in (await polling.poll()).items():
-                partition = self._cluster.from_kafka(source)
-                records += (as_delivery(partition, record) for record in fetched)
-            await self._take(consumer, records)
-            # A poll that finds records waiting does not yield, and heartbeats share the loop.
-            await asyncio.sleep(0)
+    def _report(self, error: Exception) -> None:
+        if isinstance(error, defects.FORBIDDEN):
+            self._on_forbidden(self._cluster.forbidden(error))
+        elif isinstance(error, ConfigError):
+            self._on_forbidden(error)
+        elif isinstance(error, errors.KafkaError | OSError | Stuck | BusUnavailable | NotFound):
+            log.warning("Reconnecting a consumer to %s: %r", self._cluster.servers, error)
+        else:
+            log.error("A consumer failed, and starts again", exc_info=error)
 
     async def close(self) -> None:
+        self._is_closed = True
         self._task.cancel()
         await asyncio.wait([self._task])
 
 
-class KafkaFollower(_Polling):
-    def __init__(self, cluster: Cluster, starts: Mapping[Partition, int], reader: Reader) -> None:
-        super().__init__(cluster)
+class KafkaFollower(_Consumer):
+    def __init__(
+        self, cluster: Cluster, admin: Admin, starts: Mapping[Partition, int], reader: Reader
+    ) -> None:
+        super().__init__(cluster, admin)
         self._reader = reader
         self._progress = Progress(starts)
 
-    def _begin(self, consumer: AIOKafkaConsumer) -> None:
-        positions = self._progress.positions
-        consumer.assign([self._cluster.to_kafka(partition) for partition in positions])
-        for partition, offset in positions.items():
-            consumer.seek(self._cluster.to_kafka(partition), offset)
+    async def _consume(self) -> None:
+        client, positions = AIOKafkaClient(**self._cluster.options), self._progress.positions
+        Link(self._cluster).serve(client)
+        try:
+            await defects.start_whole(client.bootstrap())
+            await client.set_topics([self._cluster.qualify(each.topic) for each in positions])
+            fetcher = self._new_fetcher(client, FOLLOWER_WAIT_MS)
+            for partition, offset in positions.items():
+                fetcher.seek(partition, offset)
+            async with asyncio.TaskGroup() as tasks:
+                await fetcher.run(tasks)
+        finally:
+            await defects.discard_client(client)
 
-    async def _take(self, consumer: AIOKafkaConsumer, records: Sequence[Delivery]) -> None:
+    async def _take(self, records: list[Delivery], positions: Offsets) -> None:
         if records:
             await self._reader(records)
-            self._progress.passed(records)
-        elif self._progress.waiting:
-            # Compaction and retention leave offsets at which no record will ever come.
-            async with asyncio.timeout(defects.STUCK_SECONDS):
-                for each in consumer.assignment():
-                    position = await consumer.position(each)
-                    self._progress.advance({self._cluster.from_kafka(each): position})
+        # Compaction and retention leave offsets at which no record will ever come.
+        self._progress.advance(positions)
 
     def _on_forbidden(self, error: Exception) -> None:
         if not self._progress.fail(error):
@@ -145,52 +134,95 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
             self.subscription.assign(assigned)
 
 
-class KafkaSubscription(_Polling):
+class KafkaSubscription(_Consumer):
+    """aiokafka's consumer keeps the membership and commits, and a `Fetcher` gets the records."""
+
     def __init__(
-        self, cluster: Cluster, group: str, topics: Sequence[str], member: Member, label: str | None
+        self,
+        cluster: Cluster,
+        admin: Admin,
+        group: str,
+        topics: Sequence[str],
+        member: Member,
+        label: str | None,
     ) -> None:
-        super().__init__(
-            cluster,
-            client_id=cluster.client_id(label),
-            group_id=cluster.qualify(group),
+        super().__init__(cluster, admin)
+        self.joined = False
+        self._group, self._topics, self._member, self._label = group, topics, member, label
+        self._consumer: Any = None
+        self._assigned: dict[Partition, TopicPartition] | None = None
+        self._was_assigned = asyncio.Event()
+        self._revoking = asyncio.Lock()
+        self._uncommitted: dict[TopicPartition, object] = {}
+        self._next_commit: asyncio.Task[bool] | None = None
+
+    def _new_consumer(self) -> AIOKafkaConsumer:
+        return AIOKafkaConsumer(
+            **self._cluster.options | {"client_id": self._cluster.client_id(self._label)},
+            group_id=self._cluster.qualify(self._group),
+            enable_auto_commit=False,
             session_timeout_ms=SESSION_TIMEOUT_MS,
             heartbeat_interval_ms=1000,
             rebalance_timeout_ms=REBALANCE_TIMEOUT_MS,
-            max_poll_interval_ms=MAX_POLL_INTERVAL_MS,
-            # A partition that is resumed has to wait out the fetch in flight.
-            fetch_max_wait_ms=200,
+            # It is never polled, and must not leave the group for that.
+            max_poll_interval_ms=float("inf"),
         )
-        self.joined = False
-        self._topics, self._member = topics, member
-        self._consumer: Any = None
-        self._listener = _Listener(self)
-        self._assigned: dict[Partition, TopicPartition] | None = None
-        self._revoking = asyncio.Lock()
 
-    def _prepare(self, consumer: AIOKafkaConsumer) -> None:
-        defects.on_connection_closed(consumer, self._reconnecting)
+    async def _consume(self) -> None:
+        consumer, listener = self._new_consumer(), _Listener(self)
+        client = defects.client_of(consumer)
+        Link(self._cluster).serve(client)
+        defects.on_connection_closed(client, self._reconnecting)
+        try:
+            await defects.start_whole(consumer.start())
+            await defects.stop_fetcher(consumer)
+            self._consumer, fetcher = consumer, self._new_fetcher(client, MEMBER_WAIT_MS)
+            consumer.subscribe(list(map(self._cluster.qualify, self._topics)), listener=listener)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._keep_checking(fetcher))
+                await fetcher.run(tasks)
+        finally:
+            self.joined, listener.subscription = False, None
+            try:
+                await self.revoke()
+            finally:
+                await defects.discard_consumer(consumer)
+
+    async def _keep_checking(self, fetcher: Fetcher) -> None:
+        """Raise if the membership has failed, and start new partitions at their commits."""
+        assigned_at = time.monotonic()
+        while True:
+            self._was_assigned.clear()
+            defects.raise_group_error(self._consumer)
+            if (assigned := self._assigned) is not None:
+                if fetcher.without_position(assigned):
+                    await self._start_at_commits(fetcher, assigned)
+                assigned_at = time.monotonic()
+            elif time.monotonic() > assigned_at + STUCK_SECONDS:
+                raise Stuck(f"its group has assigned nothing for {STUCK_SECONDS:g} s")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CHECK_SECONDS):
+                    await self._was_assigned.wait()
+
+    async def _start_at_commits(self, fetcher: Fetcher, assigned: Collection[Partition]) -> None:
+        committed = await self._admin.committed(self._group)
+        if assigned is self._assigned and not self._revoking.locked():
+            for partition in fetcher.without_position(assigned):
+                # Where retention has removed offset 0, the fetcher goes on to the oldest record.
+                fetcher.seek(partition, committed.get(partition, 0))
 
     def _reconnecting(self) -> None:
-        if self._assigned and self._started and not self._revoking.locked():
+        if self._assigned and self.joined and not self._revoking.locked():
             self._member.reconnected()
 
-    def _begin(self, consumer: AIOKafkaConsumer) -> None:
-        defects.heed_offset_fetch_errors(consumer)
-        self._consumer, self._listener = consumer, _Listener(self)
-        consumer.subscribe(list(map(self._cluster.qualify, self._topics)), listener=self._listener)
-
-    async def _take(self, consumer: AIOKafkaConsumer, records: Sequence[Delivery]) -> None:
+    async def _take(self, records: list[Delivery], positions: Offsets) -> None:
         if records and self._assigned and not self._revoking.locked():
             self._member.deliver(records)
-
-    async def _end(self) -> None:
-        self.joined = False
-        self._listener.subscription = None
-        await self.revoke()
 
     def assign(self, partitions: Collection[TopicPartition]) -> None:
         self._assigned = {self._cluster.from_kafka(each): each for each in partitions}
         self.joined = True
+        self._was_assigned.set()
         self._member.assigned(list(self._assigned))
 
     async def revoke(self) -> None:
@@ -200,18 +232,23 @@ class KafkaSubscription(_Polling):
                     await self._member.revoked()
                 finally:
                     self._assigned = None
+                    assert self._fetcher is not None
+                    self._fetcher.clear()
+
+    def _fetcher_of(self, partition: Partition) -> Fetcher | None:
+        return self._fetcher if self._assigned and partition in self._assigned else None
 
     def pause(self, partition: Partition) -> None:
-        if self._assigned and partition in self._assigned:
-            self._consumer.pause(self._assigned[partition])
+        if fetcher := self._fetcher_of(partition):
+            fetcher.pause(partition)
 
     def resume(self, partition: Partition) -> None:
-        if self._assigned and partition in self._assigned:
-            self._consumer.resume(self._assigned[partition])
+        if fetcher := self._fetcher_of(partition):
+            fetcher.resume(partition)
 
     def seek(self, partition: Partition, offset: int) -> None:
-        if self._assigned and partition in self._assigned:
-            self._consumer.seek(self._assigned[partition], offset)
+        if fetcher := self._fetcher_of(partition):
+            fetcher.seek(partition, offset)
 
     async def commit(
         self, offsets: Mapping[Partition, int], held: Mapping[Partition, int] | None = None
@@ -226,9 +263,16 @@ class KafkaSubscription(_Polling):
         }
         if not ours:
             return False
+        self._uncommitted |= ours
+        self._next_commit = self._next_commit or asyncio.create_task(self._commit_together())
+        return await asyncio.shield(self._next_commit)
+
+    async def _commit_together(self) -> bool:
+        """An aggregator's partitions commit at the same moment, and so share a request."""
+        offsets, self._uncommitted, self._next_commit = self._uncommitted, {}, None
         try:
             async with asyncio.timeout(COMMIT_SECONDS):
-                await self._consumer.commit(ours)
+                await self._consumer.commit(offsets)
         except (errors.KafkaError, TimeoutError) as error:
             log.debug("A commit failed: %r", error)
             return False

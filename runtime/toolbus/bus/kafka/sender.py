@@ -7,21 +7,19 @@ between rounds to gather more records.
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from aiokafka import AIOKafkaProducer, errors
+from aiokafka import errors
 
 from toolbus.bus.base import Partition, TooLarge, Unsendable, size_problem
 from toolbus.bus.kafka.admin import Admin
 from toolbus.bus.kafka.cluster import Cluster
-from toolbus.bus.kafka.connections import Link
-from toolbus.bus.kafka.defects import ReplaceableProducer, new_batch
+from toolbus.bus.kafka.producer import Batch, Producer
 from toolbus.errors import BusUnavailable, NotFound
 from toolbus.wire.base import KIB
-from toolbus.wire.topics import MAX_BATCH_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +32,7 @@ BATCH_BYTES = 512 * KIB
 # A smaller batch shrinks little, and costs the broker as much to decompress as a larger one. A
 # higher threshold would make a quiet deployment, whose batches are small, store far more.
 COMPRESS_ABOVE = 512
+RETRY_SECONDS = 0.2
 FLUSH_SECONDS = 3.0
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
@@ -83,16 +82,15 @@ class _Pending(NamedTuple):
 
 
 class Sender:
-    """Keeps one batch in flight per partition, and sends the ready partitions' batches together."""
+    """Keeps one request in flight to each broker, with a batch for each partition that is ready."""
 
     def __init__(self, cluster: Cluster, admin: Admin) -> None:
         self.backlog = 0
         self._cluster, self._admin = cluster, admin
-        self._producer = ReplaceableProducer(self._new_producer, Link(cluster))
+        self._producer = Producer(cluster)
         self._queues: dict[Partition, deque[_Pending]] = {}
         self._ready: list[Partition] = []
-        self._healthy: set[Partition] = set()
-        """Partitions whose last batch succeeded. Any other is sent alone, to delay no others."""
+        self._busy_leaders: set[int] = set()
         self._batch_bytes: dict[Partition, int] = {}
         """A lower batch size for each partition whose topic has refused a batch as too large."""
         self._requests: set[asyncio.Task[None]] = set()
@@ -100,11 +98,6 @@ class Sender:
         self._failing = False
         self._pacer = Pacer(self._begin_round)
         self._loop = asyncio.get_running_loop()
-
-    def _new_producer(self) -> AIOKafkaProducer:
-        return AIOKafkaProducer(
-            **self._cluster.options, enable_idempotence=True, max_request_size=MAX_BATCH_BYTES
-        )
 
     def send(self, partition: Partition, key: str, value: bytes | None) -> asyncio.Future[None]:
         ack: asyncio.Future[None] = self._loop.create_future()
@@ -134,83 +127,79 @@ class Sender:
 
     def _begin_round(self) -> None:
         ready, self._ready = self._ready, []
-        together = [each for each in ready if each in self._healthy]
-        requests = [self._send_alone(each) for each in ready if each not in self._healthy]
-        for request in [self._send_together(together), *requests] if together else requests:
-            task = self._loop.create_task(request)
-            self._requests.add(task)
-            task.add_done_callback(self._requests.discard)
-
-    async def _send_together(self, partitions: list[Partition]) -> None:
-        unsent = set(partitions)
-        try:
-            await self._send_batches(partitions, unsent)
-        except Exception:
-            # Each partition is retried alone, which shows which of them caused the failure.
-            self._healthy -= unsent
-            while unsent:
-                self._schedule_next_batch(unsent.pop())
-
-    async def _send_alone(self, partition: Partition) -> None:
-        queue = self._queues[partition]
-        try:
-            # Check that the partition exists, as aiokafka takes a whole timeout to find that out.
-            await self._admin.partition_count(partition.topic, at_least=partition.number + 1)
-            await self._send_batches([partition], {partition})
-            self._failing = False
-            return
-        except NotFound as error:
-            self._resolve(queue, len(queue), Unsendable(str(error)))
-        except _PERMANENT as error:
-            cause = f"Kafka refuses it for {self._cluster.qualify(partition.topic)}: {error!r}"
-            if not isinstance(error, _TOO_LARGE):
-                self._resolve(queue, 1, Unsendable(cause))
-            elif self._batch_of(partition).record_count() == 1:
-                self._resolve(queue, 1, TooLarge(cause))
+        requests: dict[int, dict[Partition, Batch]] = {}
+        for partition in ready:
+            leader = self._producer.leader_of(partition)
+            if leader is None:
+                self._spawn(self._prepare(partition))
+            elif leader in self._busy_leaders:
+                self._ready.append(partition)
             else:
-                # Try smaller batches. A record fails only once Kafka has refused it alone.
-                self._batch_bytes[partition] = self._batch_bytes.get(partition, BATCH_BYTES) // 2
-        except Exception as error:
-            self._admin.forget(partition.topic)
-            if not self._failing:
-                log.warning("Cannot send to %s, and will keep trying: %r", partition.topic, error)
-            self._failing = True
-            await asyncio.sleep(0.2)
-        self._schedule_next_batch(partition)
+                requests.setdefault(leader, {})[partition] = self._batch_of(partition)
+        for leader, batches in requests.items():
+            self._busy_leaders.add(leader)
+            self._spawn(self._send_batches(leader, batches))
 
-    async def _send_batches(self, partitions: list[Partition], unsent: set[Partition]) -> None:
-        """Send one batch per partition, and remove each from `unsent` once it is acknowledged."""
-        async with self._producer.use() as producer:
-            waiting = {}
-            for partition in partitions:
-                batch = self._batch_of(partition)
-                topic = self._cluster.qualify(partition.topic)
-                ack = await producer.send_batch(batch, topic, partition=partition.number)
-                ack.add_done_callback(_ignore_outcome)
-                waiting[ack] = (partition, batch.record_count())
-            while waiting:
-                done, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-                for ack in [each for each in waiting if each in done and not each.exception()]:
-                    partition, count = waiting.pop(ack)
-                    unsent.remove(partition)
-                    self._healthy.add(partition)
-                    self._resolve(self._queues[partition], count)
-                    self._schedule_next_batch(partition)
-                for failed in done.intersection(waiting):
-                    failed.result()
+    def _spawn(self, request: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(request)
+        self._requests.add(task)
+        task.add_done_callback(self._requests.discard)
 
-    def _batch_of(self, partition: Partition) -> Any:
+    def _batch_of(self, partition: Partition) -> Batch:
         queue, limit = self._queues[partition], self._batch_bytes.get(partition, BATCH_BYTES)
         size = sum(len(pending.value or b"") for pending in islice(queue, 100))
-        batch = new_batch(limit, compressed=size > COMPRESS_ABOVE)
-        for pending in queue:
-            if batch.append(key=pending.key, value=pending.value, timestamp=None) is None:
-                break
-        return batch
+        records = ((pending.key, pending.value) for pending in queue)
+        return self._producer.batch_for(partition, records, limit, compressed=size > COMPRESS_ABOVE)
 
-    def _resolve(self, queue: deque[_Pending], count: int, error: Exception | None = None) -> None:
+    async def _prepare(self, partition: Partition) -> None:
+        try:
+            # A broker with auto-creation would create a missing topic that the producer asked for.
+            await self._admin.partition_count(partition.topic, at_least=partition.number + 1)
+            await self._producer.prepare(partition)
+        except NotFound as error:
+            self._resolve(partition, len(self._queues[partition]), Unsendable(str(error)))
+        except Exception as error:
+            await self._back_off(partition, error)
+            return
+        self._schedule_next_batch(partition)
+
+    async def _send_batches(self, leader: int, batches: Mapping[Partition, Batch]) -> None:
+        failures = await self._producer.send(leader, batches)
+        self._busy_leaders.remove(leader)
+        self._failing = self._failing and bool(failures)
+        for partition, batch in batches.items():
+            if (error := failures.get(partition)) is None:
+                self._resolve(partition, batch.records)
+            elif isinstance(error, _PERMANENT):
+                self._on_refused(partition, batch, error)
+            else:
+                self._spawn(self._back_off(partition, error))
+                continue
+            self._schedule_next_batch(partition)
+        if self._ready:
+            self._pacer.request_round()
+
+    def _on_refused(self, partition: Partition, batch: Batch, error: Exception) -> None:
+        cause = f"Kafka refuses it for {self._cluster.qualify(partition.topic)}: {error!r}"
+        if not isinstance(error, _TOO_LARGE):
+            self._resolve(partition, 1, Unsendable(cause))
+        elif batch.records == 1:
+            self._resolve(partition, 1, TooLarge(cause))
+        else:
+            # Try smaller batches. A record fails only once Kafka has refused it alone.
+            self._batch_bytes[partition] = self._batch_bytes.get(partition, BATCH_BYTES) // 2
+
+    async def _back_off(self, partition: Partition, error: Exception) -> None:
+        self._admin.forget(partition.topic)
+        if not self._failing:
+            log.warning("Cannot send to %s, and will keep trying: %r", partition.topic, error)
+        self._failing = True
+        await asyncio.sleep(RETRY_SECONDS)
+        self._schedule_next_batch(partition)
+
+    def _resolve(self, partition: Partition, count: int, error: Exception | None = None) -> None:
         for _ in range(count):
-            pending = queue.popleft()
+            pending = self._queues[partition].popleft()
             self.backlog -= len(pending.value or b"")
             if pending.ack.done():
                 continue
@@ -229,13 +218,7 @@ class Sender:
         for request in self._requests:
             request.cancel()
         await asyncio.gather(*self._requests, return_exceptions=True)
-        for queue in self._queues.values():
+        for partition, queue in self._queues.items():
             unsent = BusUnavailable("The bus was closed before Kafka acknowledged a record.")
-            self._resolve(queue, len(queue), unsent)
-        await self._producer.discard()
-
-
-def _ignore_outcome(ack: asyncio.Future[object]) -> None:
-    """Retrieve an abandoned batch's exception, which asyncio would otherwise log."""
-    if not ack.cancelled():
-        ack.exception()
+            self._resolve(partition, len(queue), unsent)
+        await self._producer.close()
