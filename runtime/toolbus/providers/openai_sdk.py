@@ -14,6 +14,7 @@ from toolbus.providers.base import Completion, Prompt
 from toolbus.providers.failures import Failure, connection_lost, explained, retry_after, timeout_for
 from toolbus.providers.registry import Account
 from toolbus.providers.requests import encoded
+from toolbus.providers.transport import use_aiohttp
 from toolbus.wire.agents import ModelSpec
 from toolbus.wire.base import JsonObject
 
@@ -56,6 +57,7 @@ class OpenAIAdapter:
         self._client = AsyncOpenAI(
             api_key=key, base_url=url, default_query=dict(parse_qsl(query)), max_retries=0
         )
+        use_aiohttp(self._client._client)
         if self.account.has_own_url:
             # The SDK has read these from the environment, and has no option against that.
             self._client.organization = self._client.project = None

@@ -29,6 +29,7 @@ from toolbus.providers.failures import (
 )
 from toolbus.providers.registry import Account
 from toolbus.providers.requests import encoded
+from toolbus.providers.transport import use_aiohttp
 from toolbus.wire.base import JsonObject
 
 # This API sends pings while its model thinks, so its SDK waits less for a stream.
@@ -45,6 +46,7 @@ class Adapter:
         self._client = cloud or AsyncAnthropic(
             api_key=account.key, base_url=account.url, max_retries=0
         )
+        use_aiohttp(self._client._client)
         if account.has_own_url:
             # The SDK has read these from the environment, and has no option against that.
             self._client._custom_headers = {}

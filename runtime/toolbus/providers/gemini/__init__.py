@@ -13,6 +13,7 @@ from toolbus.providers.gemini.response import AnswerAssembler, read_error, read_
 from toolbus.providers.registry import Account
 from toolbus.providers.replies import TextFeed
 from toolbus.providers.requests import encoded
+from toolbus.providers.transport import new_client
 from toolbus.wire.base import JsonObject
 from toolbus.wire.topics import MAX_RECORD_BYTES
 
@@ -23,12 +24,7 @@ MAX_REQUESTS = 8
 class Adapter:
     def __init__(self, account: Account) -> None:
         self._account = account
-        # The limits match those of the other vendors' SDKs.
-        self._client = httpx2.AsyncClient(
-            headers={"content-type": "application/json"}
-            | ({"x-goog-api-key": account.key} if account.key else {}),
-            limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
-        )
+        self._client = new_client({"x-goog-api-key": account.key} if account.key else {})
 
     async def complete(self, prompt: Prompt) -> Completion:
         body = build_request(prompt, self._account.url)

@@ -16,6 +16,7 @@ from toolbus.providers.gemini_interactions.stream import InteractionAssembler
 from toolbus.providers.registry import Account
 from toolbus.providers.replies import TextFeed
 from toolbus.providers.requests import encoded
+from toolbus.providers.transport import new_client
 from toolbus.wire.base import JsonObject
 from toolbus.wire.topics import MAX_RECORD_BYTES
 
@@ -26,15 +27,7 @@ API_REVISION = "2026-05-20"
 class Adapter:
     def __init__(self, account: Account) -> None:
         self._account = account
-        # The limits match those of the other vendors' SDKs.
-        self._client = httpx2.AsyncClient(
-            headers={
-                "x-goog-api-key": account.key,
-                "api-revision": API_REVISION,
-                "content-type": "application/json",
-            },
-            limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
-        )
+        self._client = new_client({"x-goog-api-key": account.key, "api-revision": API_REVISION})
 
     async def complete(self, prompt: Prompt) -> Completion:
         body, feed = build_request(prompt), TextFeed(prompt.on_text)
