@@ -15,6 +15,7 @@ from typing import Any
 from toolbus.providers.base import Completion, Prompt
 from toolbus.providers.portable import add_description, portable_schema, remembered
 from toolbus.wire.base import JsonObject
+from toolbus.wire.derived import kept_with_value
 from toolbus.wire.ids import portable_name
 from toolbus.wire.schema_tree import SchemaTree, descendants
 from toolbus.wire.tools import CALL_TOOL, ToolDefinition
@@ -22,6 +23,7 @@ from toolbus.wire.transcript import Bundle, Entry, ModelCall, Reply
 
 # This is Anthropic's rule.
 _PORTABLE_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_END_OF_DERIVED_KEY = re.compile(r"_[0-9a-f]{8}")
 _KEYED_BY_PROPERTY = ("properties", "dependencies", "dependentRequired", "dependentSchemas")
 _DATA = ("const", "default", "enum", "example", "examples")
 
@@ -34,6 +36,11 @@ def derived_keys(schema: JsonObject) -> dict[str, str]:
     """Return the key that a model is shown for each real key that it cannot be shown."""
     keys: dict[str, str] = _derived_keys(schema)
     return keys
+
+
+@kept_with_value
+def _keys_of(tool: ToolDefinition) -> dict[str, str]:
+    return derived_keys(tool.input_schema)
 
 
 @remembered
@@ -55,6 +62,10 @@ def _derive(key: str) -> str:
     stem = "_".join(re.findall(r"[A-Za-z0-9]+", letters))
     stem = stem if stem[:1].isalpha() else f"key_{stem}".rstrip("_")
     return f"{stem[:55]}_{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()[:8]}"
+
+
+def looks_derived(key: str) -> bool:
+    return bool(_END_OF_DERIVED_KEY.fullmatch(key[-9:]))
 
 
 def with_real_keys(value: Any, derived: Mapping[str, str]) -> Any:
@@ -109,7 +120,7 @@ class ShownPrompt:
         entries = prompt.transcript if prompt.tool_search else ()
         results = (each for entry in entries if isinstance(entry, Bundle) for each in entry.results)
         for tool in (*(t for each in results for t in each.found or ()), *prompt.prefix.tools):
-            if keys := derived_keys(tool.input_schema):
+            if keys := _keys_of(tool):
                 self._keys.setdefault(portable_name(tool.name), {}).update(keys)
         self.prompt = prompt
         if self._keys:

@@ -4,15 +4,15 @@ wrote its replies, and the tools, options, output schema and attachments."""
 import base64
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count, zip_longest
-from operator import is_
 
 import orjson
 
 from toolbus.providers.base import Prompt
 from toolbus.providers.replies import json_text
 from toolbus.wire.base import JsonObject
+from toolbus.wire.derived import kept_with_value
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import CALL_TOOL, ToolDefinition
 from toolbus.wire.transcript import (
@@ -20,7 +20,6 @@ from toolbus.wire.transcript import (
     Bundle,
     CallOutput,
     Entry,
-    ModelCall,
     Reply,
     UserMessage,
 )
@@ -74,28 +73,49 @@ def sendable(prompt: Prompt, valid_id: re.Pattern[str]) -> Iterator[Entry]:
     """
     origin = (prompt.model.provider, prompt.model.base_url)
     taken: set[str] = set()
-    calls: tuple[ModelCall, ...] = ()
+    ids: tuple[str, ...] = ()
     for entry, following in zip_longest(prompt.transcript, prompt.transcript[1:]):
         match entry:
             case UserMessage():
                 filler = ONLY_ATTACHMENTS if entry.attachments else EMPTY_MESSAGE
                 yield entry if entry.text.strip() else entry.model_copy(update={"text": filler})
             case Reply():
-                calls = tuple(_with_valid_ids_and_names(entry.calls, valid_id, taken))
-                raw = entry.raw if (entry.model.partition(":")[0], entry.base_url) == origin else ""
-                is_same = raw is entry.raw and all(map(is_, calls, entry.calls))
-                yield entry if is_same else entry.model_copy(update={"calls": calls, "raw": raw})
+                ids = tuple([_unique_id(call.provider_id, valid_id, taken) for call in entry.calls])
+                yield (reply := _changed_reply(entry, ids, origin) or entry)
                 # Only the provider that paused a turn can resume it. Others need a user message.
                 paused = not isinstance(following, UserMessage | Bundle)
-                if paused and not raw and entry.text.strip():
+                if paused and not reply.raw and entry.text.strip():
                     yield UserMessage(text=CONTINUE)
             case Bundle():
-                yield Bundle(
-                    results=tuple(
-                        result.model_copy(update={"call": call.provider_id})
-                        for call, result in zip(calls, entry.results, strict=True)
-                    )
-                )
+                yield _answering(entry, ids)
+
+
+def _unique_id(given: str, valid_id: re.Pattern[str], taken: set[str]) -> str:
+    if given in taken or not valid_id.fullmatch(given):
+        spares = (f"call_{number}" for number in count(len(taken)))
+        given = next(spare for spare in spares if spare not in taken)
+    taken.add(given)
+    return given
+
+
+@kept_with_value
+def _changed_reply(
+    reply: Reply, ids: tuple[str, ...], origin: tuple[str, str | None]
+) -> Reply | None:
+    """None if the reply can be sent as it is."""
+    calls = tuple(
+        call.model_copy(update={"provider_id": id, "name": portable_name(call.name)})
+        for call, id in zip(reply.calls, ids, strict=True)
+    )
+    raw = reply.raw if (reply.model.partition(":")[0], reply.base_url) == origin else ""
+    is_same = (calls, raw) == (reply.calls, reply.raw)
+    return None if is_same else reply.model_copy(update={"calls": calls, "raw": raw})
+
+
+@kept_with_value
+def _answering(bundle: Bundle, ids: tuple[str, ...]) -> Bundle:
+    results = zip(bundle.results, ids, strict=True)
+    return Bundle(results=tuple(each.model_copy(update={"call": id}) for each, id in results))
 
 
 def replayed(reply: Reply, call_type: str, id_field: str) -> list[JsonObject]:
@@ -110,20 +130,6 @@ def replayed(reply: Reply, call_type: str, id_field: str) -> list[JsonObject]:
 def status_flag(result: CallOutput) -> str:
     """Return a line to put before a failed result, for APIs that have no field for its status."""
     return "" if result.status == "ok" else f"[call status: {result.status}]\n"
-
-
-def _with_valid_ids_and_names(
-    calls: Iterable[ModelCall], valid_id: re.Pattern[str], taken: set[str]
-) -> Iterator[ModelCall]:
-    for call in calls:
-        call_id = call.provider_id
-        if call_id in taken or not valid_id.fullmatch(call_id):
-            spares = (f"call_{number}" for number in count(len(taken)))
-            call_id = next(spare for spare in spares if spare not in taken)
-        taken.add(call_id)
-        name = portable_name(call.name)
-        is_same = (call_id, name) == (call.provider_id, call.name)
-        yield call if is_same else call.model_copy(update={"provider_id": call_id, "name": name})
 
 
 def loads_tools(prompt: Prompt) -> bool:

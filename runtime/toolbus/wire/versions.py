@@ -14,6 +14,7 @@ from cachetools import LRUCache, cached
 
 from toolbus.wire.agents import AgentSpec
 from toolbus.wire.base import JsonObject, encode
+from toolbus.wire.derived import kept_with_value
 from toolbus.wire.tools import ToolDefinition, ToolEntry, ToolVersion
 
 REMEMBERED_DEFINITIONS = 10_000
@@ -35,6 +36,7 @@ def _cache_key(definition: ToolDefinition, *rest: object) -> object:
     return (hashlib.sha256(encode(definition)).digest(), *rest)
 
 
+@kept_with_value
 @cached(LRUCache(REMEMBERED_DEFINITIONS), key=_cache_key, lock=Lock())
 def version_of(definition: ToolDefinition) -> ToolVersion:
     """What a call carries if its model was shown this definition."""
@@ -80,6 +82,7 @@ def _optional_arguments(schema: JsonObject) -> Collection[str]:
     return [name for name in names if not (isinstance(required, list) and name in required)]
 
 
+@kept_with_value
 @cached(LRUCache(REMEMBERED_DEFINITIONS), key=_cache_key, lock=Lock())
 def _contract(definition: ToolDefinition, shown: tuple[str, ...]) -> str:
     """The contract without those optional arguments that a model was not shown."""

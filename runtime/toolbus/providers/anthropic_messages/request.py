@@ -24,6 +24,7 @@ from toolbus.providers.requests import (
 from toolbus.providers.schemas import lower_schema
 from toolbus.providers.strict.dialects import anthropic_strict_together
 from toolbus.wire.base import JsonObject
+from toolbus.wire.derived import kept_with_value
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import ToolDefinition
 from toolbus.wire.transcript import Attachment, Bundle, CallOutput, Entry, Reply, UserMessage
@@ -82,7 +83,8 @@ def build_request(
         part.setdefault("cache_control", body["cache_control"])
     # Bedrock and Vertex AI refuse the top-level mark. One on the last block does the same.
     if in_cloud and (mark := body.pop("cache_control", None)):
-        body["messages"][-1]["content"][-1].setdefault("cache_control", mark)
+        blocks = body["messages"][-1]["content"]
+        blocks[-1] = blocks[-1] | {"cache_control": blocks[-1].get("cache_control", mark)}
     return body
 
 
@@ -108,7 +110,12 @@ def _tool(tool: ToolDefinition, strict_schema: JsonObject | None) -> JsonObject:
     named = {"name": portable_name(tool.name), "description": tool.description}
     if strict_schema:
         return named | {"input_schema": strict_schema, "strict": True}
-    return named | {"input_schema": lower_schema(tool.input_schema)}
+    return named | {"input_schema": _lowered_input(tool)}
+
+
+@kept_with_value
+def _lowered_input(tool: ToolDefinition) -> JsonObject:
+    return lower_schema(tool.input_schema)
 
 
 def _choice(prompt: Prompt) -> JsonObject:
@@ -130,7 +137,8 @@ def _choice(prompt: Prompt) -> JsonObject:
 def _history(prompt: Prompt, prefix_hash: str | None, *, with_thinking: bool) -> JsonObject:
     """Return `messages`, and the `container` in which a call of the server's is waiting."""
     entries = list(sendable(prompt, _VALID_ID))
-    contents = [_blocks(entry, loading=loads_tools(prompt)) for entry in entries]
+    loading = loads_tools(prompt)
+    contents = [_blocks(entry, loading=loading) for entry in entries]
     for position in range(
         first_with_thinking(entries, prefix_hash) if with_thinking else len(entries)
     ):
@@ -156,7 +164,7 @@ def _messages(
         if messages and messages[-1]["role"] == role:
             messages[-1]["content"] += blocks
         elif blocks:
-            messages.append({"role": role, "content": blocks})
+            messages.append({"role": role, "content": list(blocks)})
     return messages
 
 
@@ -164,6 +172,7 @@ def text_block(text: str) -> JsonObject:
     return {"type": "text", "text": text}
 
 
+@kept_with_value
 def _blocks(entry: Entry, *, loading: bool) -> list[JsonObject]:
     match entry:
         case UserMessage():

@@ -16,6 +16,7 @@ from toolbus.providers.requests import (
 )
 from toolbus.providers.schemas import lower_for_gemini, rewrite
 from toolbus.wire.base import JsonObject
+from toolbus.wire.derived import kept_with_value
 from toolbus.wire.ids import portable_name
 from toolbus.wire.schema_tree import resolve
 from toolbus.wire.tools import ToolDefinition
@@ -96,6 +97,7 @@ def calling_config(prompt: Prompt) -> JsonObject:
     return {"mode": "VALIDATED", **names} if among or prompt.strict else {}
 
 
+@kept_with_value
 def _declaration(tool: ToolDefinition) -> JsonObject:
     return {
         "name": portable_name(tool.name),
@@ -107,6 +109,7 @@ def _declaration(tool: ToolDefinition) -> JsonObject:
 def build_contents(prompt: Prompt) -> list[JsonObject]:
     turns: list[tuple[str, list[JsonObject]]] = []
     calls: list[JsonObject] = []
+    early = is_before_gemini_3(prompt.model_name)
     for entry in sendable(prompt, _VALID_ID):
         match entry:
             case UserMessage():
@@ -116,13 +119,12 @@ def build_contents(prompt: Prompt) -> list[JsonObject]:
                 calls = [part["functionCall"] for part in parts if "functionCall" in part]
                 turns.append(("model", parts))
             case Bundle():
-                results, attached = _results(
-                    entry, calls, early=is_before_gemini_3(prompt.model_name)
-                )
+                results, attached = _results(entry, calls, early=early)
                 turns += [("user", results), ("user", attached)]
     return [{"role": role, "parts": parts} for role, parts in turns if parts]
 
 
+@kept_with_value
 def _model_parts(reply: Reply, model: str) -> list[JsonObject]:
     parts: list[JsonObject] = json.loads(reply.raw) if reply.raw else _parts_without_raw(reply)
     if all("text" in part for part in parts) and not reply.text.strip():
@@ -147,6 +149,7 @@ def _parts_without_raw(reply: Reply) -> list[JsonObject]:
     ]
 
 
+@kept_with_value
 def _results(
     bundle: Bundle, calls: list[JsonObject], *, early: bool
 ) -> tuple[list[JsonObject], list[JsonObject]]:

@@ -20,6 +20,7 @@ from toolbus.providers.requests import (
 from toolbus.providers.schemas import lower_schema
 from toolbus.providers.strict.dialects import openai_strict
 from toolbus.wire.base import JsonObject
+from toolbus.wire.derived import kept_with_value
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import ToolDefinition
 from toolbus.wire.transcript import Attachment, Bundle, Reply, UserMessage
@@ -143,6 +144,7 @@ def _name_of(tool: JsonObject) -> object:
     return (tool.get("function") or tool.get("custom") or tool).get("name")
 
 
+@kept_with_value
 def _tool(tool: ToolDefinition, *, strict: bool) -> JsonObject:
     function: JsonObject = {"name": portable_name(tool.name), "description": tool.description}
     if strict and (schema := openai_strict(tool.input_schema)):
@@ -189,6 +191,7 @@ def _user(entry: UserMessage, server: ChatServer) -> JsonObject:
     return {"role": "user", "content": [*parts, _text(entry.text)]}
 
 
+@kept_with_value
 def _assistant(reply: Reply, server: ChatServer) -> list[JsonObject]:
     if not reply.calls and not reply.text.strip():
         return []
@@ -224,6 +227,7 @@ def _message_without_raw(reply: Reply) -> JsonObject:
     return {"role": "assistant", "content": reply.text, "tool_calls": calls}
 
 
+@kept_with_value
 def _results(bundle: Bundle, server: ChatServer) -> list[JsonObject]:
     """Return the tool messages. They hold only text, so attachments follow in a user message."""
     messages, attached = [], []

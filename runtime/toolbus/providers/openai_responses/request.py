@@ -22,6 +22,7 @@ from toolbus.providers.schemas import lower_schema
 from toolbus.providers.strict.dialects import openai_strict
 from toolbus.wire.agents import ToolChoice
 from toolbus.wire.base import JsonObject
+from toolbus.wire.derived import kept_with_value
 from toolbus.wire.ids import portable_name
 from toolbus.wire.tools import ToolDefinition
 from toolbus.wire.transcript import Attachment, Bundle, CallOutput, Entry, Reply, UserMessage
@@ -66,10 +67,12 @@ def _choice(choice: ToolChoice) -> str | JsonObject:
 
 
 def build_input(prompt: Prompt) -> list[JsonObject]:
+    if not loads_tools(prompt):
+        return [item for entry in sendable(prompt, _VALID_ID) for item in _items(entry)]
     items: list[JsonObject] = []
     loaded: set[str] = set()
     for entry in sendable(prompt, _VALID_ID):
-        items += _items(_shorten_searches(entry) if loads_tools(prompt) else entry)
+        items += _items(_shorten_searches(entry))
         if found := [tool for tool in found_tools(prompt, [entry]) if tool.name not in loaded]:
             loaded.update(tool.name for tool in found)
             tools = [function_tool(tool, strict=False) for tool in found]
@@ -91,6 +94,7 @@ def _shorten_searches(entry: Entry) -> Entry:
     return Bundle(results=tuple(map(named, entry.results)))
 
 
+@kept_with_value
 def _items(entry: Entry) -> list[JsonObject]:
     match entry:
         case UserMessage():
@@ -156,6 +160,7 @@ def _is_empty(item: JsonObject) -> bool:
     return False
 
 
+@kept_with_value
 def function_tool(tool: ToolDefinition, *, strict: bool) -> JsonObject:
     return {
         "type": "function",

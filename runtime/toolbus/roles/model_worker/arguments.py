@@ -1,26 +1,40 @@
 """Reads a value that a model has sent as JSON text, where the tool's schema wants no text."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json
 
-from toolbus.providers.keys import RepeatedKey, derived_keys, with_real_keys
+from toolbus.providers.keys import RepeatedKey, derived_keys, looks_derived, with_real_keys
 from toolbus.providers.portable import portable_schema
 from toolbus.providers.replies import read_arguments
 from toolbus.providers.strict.shapes import NotExpressible, Shapes, type_of
 from toolbus.tools.effort import Deadline, TooCostly
 from toolbus.wire.base import JsonObject
 
+_START_OF_JSON = re.compile(r"\s*([-0-9\[{]|true|false|null)")
+
 
 def with_text_parsed(arguments: JsonObject, schema: JsonObject) -> JsonObject:
     """Return the very same object if there is nothing to parse."""
     try:
+        if not _may_change(arguments):
+            return arguments
         parsed: JsonObject = _Parsing(schema).arguments(arguments)
         return arguments if parsed == arguments or read_arguments(parsed)[1] else parsed
     except (NotExpressible, RecursionError, RepeatedKey, TooCostly):
         # The executor then judges the arguments as they came.
         return arguments
+
+
+def _may_change(value: Any) -> bool:
+    """Most arguments have no JSON text and no derived key, and so need no look at the schema."""
+    if isinstance(value, dict):
+        return any(looks_derived(key) or _may_change(each) for key, each in value.items())
+    if isinstance(value, list):
+        return any(map(_may_change, value))
+    return isinstance(value, str) and bool(_START_OF_JSON.match(value))
 
 
 class _Parsing:
