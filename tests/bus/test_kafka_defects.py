@@ -119,6 +119,7 @@ async def test_a_send_to_a_frozen_broker_is_given_up_and_made_again(
     kafka, monkeypatch, caplog, rebuilds
 ):
     monkeypatch.setattr(cluster, "REQUEST_TIMEOUT_MS", 1000)
+    monkeypatch.setattr(sender, "WARN_SECONDS", 0)
     monkeypatch.setattr(producer, "REBUILD_SECONDS", -1 if rebuilds else 100)
     async with open_bus(kafka.url, new_namespace()) as bus:
         await bus.create([LOG], 1)

@@ -1,6 +1,7 @@
 """Fetch sessions and idempotent batches, against a real broker whose answers get lost."""
 
 import asyncio
+from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -54,6 +55,19 @@ async def lose_answer(request, answer):
     raise errors.KafkaConnectionError
 
 
+async def lose_request(request, answer):
+    answer.close()
+    raise errors.KafkaConnectionError
+
+
+@asynccontextmanager
+async def admin_of(kafka):
+    admin = AIOKafkaAdminClient(bootstrap_servers=kafka.url.partition("//")[2])
+    await admin.start()
+    yield admin
+    await admin.close()
+
+
 async def values(bus):
     return [record.value for record in await read_topic(bus, "log")]
 
@@ -85,6 +99,24 @@ async def test_a_batch_after_a_refused_retry_is_not_taken_for_a_repeat(bus, wire
     await bus.send(FIRST, "key", b"2")
 
     assert await values(bus) == [b"1", b"2"]
+
+
+async def test_a_batch_for_a_deleted_topic_is_not_sent_when_the_topic_is_back(bus, kafka, wire):
+    async def delete_topic(request, answer):
+        answer.close()
+        async with admin_of(kafka) as admin:
+            await admin.delete_topics([f"{bus.namespace}.log"])
+        raise errors.KafkaConnectionError
+
+    await bus.send(FIRST, "key", b"before")
+    wire.changes[ProduceRequest] = [delete_topic, *[lose_request] * 1000]
+    with pytest.raises(Unsendable, match="does not exist"):
+        await bus.send(FIRST, "key", b"given up")
+    wire.changes.clear()
+    await bus.create([LOG], 8)
+    await bus.send(FIRST, "key", b"after")
+
+    assert await values(bus) == [b"after"]
 
 
 async def test_a_session_names_only_the_partitions_that_have_moved(bus, wire):
@@ -157,10 +189,8 @@ async def test_readers_pass_deleted_records_and_transaction_markers(bus, kafka):
     async with other, other.transaction():
         await other.send(source.topic, b"kept", partition=0)
     await eventually(lambda: _has_end(bus, 3))
-    admin = AIOKafkaAdminClient(bootstrap_servers=servers)
-    await admin.start()
-    await admin.delete_records({source: RecordsToDelete(1)})
-    await admin.close()
+    async with admin_of(kafka) as admin:
+        await admin.delete_records({source: RecordsToDelete(1)})
     read = []
 
     async def reader(records):

@@ -162,6 +162,6 @@ async def discard_client(client: AIOKafkaClient) -> None:
     await _with_stop_timeout(client.close())
 
 
-# aiokafka has no setting for the level, and its own, 9, takes several times as long for a fifth
+# aiokafka has no setting for the level, and its own, 9, takes several times as long for a tenth
 # fewer bytes. The codec has to stay LZ4, which is all that readers have been asked to support.
 vars(sys.modules[DefaultRecordBatchBuilder.__module__])["lz4_encode"] = partial(lz4_encode, level=0)

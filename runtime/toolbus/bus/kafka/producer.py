@@ -22,6 +22,7 @@ from toolbus.bus.kafka.cluster import REQUEST_TIMEOUT_MS, Cluster
 from toolbus.bus.kafka.connections import Link
 
 CONNECT_SECONDS = 15.0
+METADATA_SECONDS = 2.0
 # If nothing has been acknowledged for this long, the brokers may have moved or been replaced.
 REBUILD_SECONDS = 15.0
 
@@ -60,13 +61,13 @@ class Producer:
     async def prepare(self, partition: Partition) -> None:
         """Connect if need be, and find the partition's leader."""
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                async with self._connecting:
-                    client = self._client or await self._connect()
-                    self._identity = self._identity or await _new_identity(client)
-                await client.add_topic(self._cluster.qualify(partition.topic))
-                if self._cluster.leader_of(partition, client) is None:
-                    await client.force_metadata_update()
+            async with asyncio.timeout(CONNECT_SECONDS), self._connecting:
+                client = self._client or await self._connect()
+                self._identity = self._identity or await _new_identity(client)
+            client.add_topic(self._cluster.qualify(partition.topic))
+            if self._cluster.leader_of(partition, client) is None:
+                # The update never ends if the client is closed meanwhile.
+                await asyncio.wait([client.force_metadata_update()], timeout=METADATA_SECONDS)
             if self._cluster.leader_of(partition, client) is None:
                 raise errors.LeaderNotAvailableError(partition.topic)
         except Exception:
@@ -145,12 +146,16 @@ class Producer:
         self, partitions: Iterable[Partition], failures: Mapping[Partition, Exception]
     ) -> None:
         for partition in partitions:
-            error = failures.get(partition)
-            if not getattr(error, "retriable", False):
+            if partition not in failures:
                 self._unsettled.pop(partition, None)
-                if error:
-                    # An earlier try may have been stored, so the next sequence number is unknown.
-                    self._identity, self._sequences = None, {}
+            elif not getattr(failures[partition], "retriable", False):
+                self.give_up(partition)
+
+    def give_up(self, partition: Partition) -> None:
+        """Drop the partition's unsettled batch, if it has one."""
+        if self._unsettled.pop(partition, None):
+            # An earlier try may have been stored, so the next sequence number is unknown.
+            self._identity, self._sequences = None, {}
 
     async def _note_failure(self) -> None:
         self._failing_since = self._failing_since or time.monotonic()

@@ -32,7 +32,9 @@ BATCH_BYTES = 512 * KIB
 # A smaller batch shrinks little, and costs the broker as much to decompress as a larger one. A
 # higher threshold would make a quiet deployment, whose batches are small, store far more.
 COMPRESS_ABOVE = 512
-RETRY_SECONDS = 0.2
+RETRY_SECONDS = 0.1
+# A new topic or a leader that moves fails a few tries, which is nothing to warn of.
+WARN_SECONDS = 3.0
 FLUSH_SECONDS = 3.0
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
@@ -95,7 +97,8 @@ class Sender:
         """A lower batch size for each partition whose topic has refused a batch as too large."""
         self._requests: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
-        self._failing = False
+        self._failing_since: dict[Partition, float] = {}
+        self._has_warned = False
         self._pacer = Pacer(self._begin_round)
         self._loop = asyncio.get_running_loop()
 
@@ -157,6 +160,7 @@ class Sender:
             await self._admin.partition_count(partition.topic, at_least=partition.number + 1)
             await self._producer.prepare(partition)
         except NotFound as error:
+            self._producer.give_up(partition)
             self._resolve(partition, len(self._queues[partition]), Unsendable(str(error)))
         except Exception as error:
             await self._back_off(partition, error)
@@ -166,7 +170,6 @@ class Sender:
     async def _send_batches(self, leader: int, batches: Mapping[Partition, Batch]) -> None:
         failures = await self._producer.send(leader, batches)
         self._busy_leaders.remove(leader)
-        self._failing = self._failing and bool(failures)
         for partition, batch in batches.items():
             if (error := failures.get(partition)) is None:
                 self._resolve(partition, batch.records)
@@ -191,13 +194,16 @@ class Sender:
 
     async def _back_off(self, partition: Partition, error: Exception) -> None:
         self._admin.forget(partition.topic)
-        if not self._failing:
+        since = self._failing_since.setdefault(partition, self._loop.time())
+        if self._loop.time() >= since + WARN_SECONDS and not self._has_warned:
             log.warning("Cannot send to %s, and will keep trying: %r", partition.topic, error)
-        self._failing = True
+            self._has_warned = True
         await asyncio.sleep(RETRY_SECONDS)
         self._schedule_next_batch(partition)
 
     def _resolve(self, partition: Partition, count: int, error: Exception | None = None) -> None:
+        self._failing_since.pop(partition, None)
+        self._has_warned = self._has_warned and bool(self._failing_since)
         for _ in range(count):
             pending = self._queues[partition].popleft()
             self.backlog -= len(pending.value or b"")
