@@ -2,7 +2,8 @@ import pytest
 
 from tests.providers.harness import QUESTION
 from tests.support.vendors import AnthropicServer, Raw
-from toolbus.wire.transcript import Usage
+from toolbus.providers.anthropic_messages.request import build_request
+from toolbus.wire.transcript import Reply, Usage, UserMessage
 
 TEXT = {"type": "text", "text": "Looking."}
 THINKING = {"type": "thinking", "thinking": "", "signature": "abc"}
@@ -174,3 +175,13 @@ async def test_a_character_split_between_two_deltas_is_whole_again(connect):
     reply = (await link.ask(message(TEXT | {"text": "tea \ud83c\udf75"}))).reply
 
     assert reply.text == "tea 🍵"
+
+
+async def test_a_clouds_cache_mark_does_not_stay_on_an_earlier_entry(connect):
+    link = await connect(AnthropicServer)
+    later = (Reply(model="scripted:test", text="Yes."), UserMessage(text="Green?"))
+    build_request(link.prompt(QUESTION), in_cloud=True)
+    body = build_request(link.prompt(QUESTION, *later), in_cloud=True)
+
+    marked = [b["text"] for m in body["messages"] for b in m["content"] if "cache_control" in b]
+    assert marked == ["Green?"]

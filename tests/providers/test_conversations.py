@@ -240,3 +240,17 @@ async def test_an_integer_beyond_64_bits_goes_back_whole(runtime, server):
         result = await client.run("agent", "Go.")
 
     assert result.output == f"{10**30 + 1} {2 * 10**30 + 2}"
+
+
+async def test_entries_that_were_rendered_before_give_the_same_request_as_copies(link):
+    """What is kept with an entry is shared between requests, so no request may change it."""
+    transcript = [QUESTION]
+    for turn in range(3):
+        reply = (await link.ask(Say("Looking.", [("stock", {"sku": "a"})]), *transcript)).reply
+        transcript += [reply, bundle_for(reply), UserMessage(text=f"And {turn}?")]
+    # A reply that comes twice repeats its ids, so its calls get new ones the second time.
+    for entries in (transcript, [QUESTION, *transcript[1:3], *transcript[1:]], transcript):
+        await link.show(*entries)
+        await link.show(*(entry.model_copy(deep=True) for entry in entries))
+
+        assert link.server.requests[-1] == link.server.requests[-2]

@@ -1,6 +1,8 @@
 """The rules that model workers and executors keep, each in a story of its own."""
 
 import asyncio
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +14,10 @@ from toolbus.bus import Partition
 from toolbus.fold.timers import MAX_LAPSES
 from toolbus.providers import ProviderError
 from toolbus.roles import work_loop
+from toolbus.roles.deltas import TextStream
+from toolbus.roles.ticks import until_tick
 from toolbus.wire.base import DAY, KIB
+from toolbus.wire.events import read_events
 from toolbus.wire.inbox import read_inbox
 
 LOOK = Partition("tool.look", 0)
@@ -500,3 +505,26 @@ async def test_calls_that_wait_cause_no_record_at_all(world, monkeypatch):
 
     assert sum(map(len, world.broker.logs.values())) == records
     assert await client.resolve(waits[0].call, "Built.")
+
+
+@simulated
+async def test_streams_send_their_first_piece_at_once_and_the_rest_together(world):
+    loop, sent = asyncio.get_running_loop(), []
+
+    async def send_events(topic, run, batch):
+        sent.append((round(loop.time() - start, 3), *(e.text for e in read_events(batch))))
+
+    async def stream(name, delay):
+        request = SimpleNamespace(id=f"{name}-run-1-1", turn=1, attempt=1)
+        await asyncio.sleep(delay)
+        with closing(TextStream(SimpleNamespace(send_events=send_events), request)) as text:
+            for _ in range(8):
+                text.add(name)
+                await asyncio.sleep(0.025)
+
+    await asyncio.sleep(until_tick())
+    start = loop.time()
+    await asyncio.gather(stream("a", 0.01), stream("b", 0.04))
+
+    assert sent[:2] == [(0.01, "a"), (0.04, "b")]
+    assert sorted(sent[2:]) == [(0.1, "aaa"), (0.1, "bb"), (0.2, "aaaa"), (0.2, "bbbb")]
