@@ -71,6 +71,35 @@ async def test_an_answer_that_is_not_http_is_retried(connect, vendor, stream, an
     assert (caught.value.reason, caught.value.retry) == ("connection", True)
 
 
+@pytest.mark.parametrize("then", [b"not a size\r\n", b""], ids=["broken", "dropped"])
+async def test_a_reply_that_breaks_after_its_start_is_retried_with_no_wait(connect, vendor, then):
+    async def serve(reader, writer):
+        with closing(writer):
+            await reader.readuntil(b"}")
+            writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n")
+            writer.write(b"transfer-encoding: chunked\r\n\r\n3\r\n:\n\n\r\n")
+            await started.wait()
+            writer.write(then)
+            await (reader.read() if then else writer.drain())
+
+    async def note_start(body):
+        async for piece in read(body):
+            started.set()
+            yield piece
+
+    started, read = asyncio.Event(), transport._Body.__aiter__
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        link = await connect(vendor, **{url_variable(vendor): url})
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(ProviderError) as caught:
+            patch.setattr(transport._Body, "__aiter__", note_start)
+            async with asyncio.timeout(20):
+                await link.provider.complete(link.prompt())
+
+    assert (caught.value.reason, caught.value.retry) == ("connection", True)
+    assert "broke off before the reply's end" in str(caught.value)
+
+
 async def test_a_proxy_in_the_environment_is_used_unless_the_host_is_exempt(connect, vendor):
     async with answering(b"HTTP/1.1 502 Bad\r\ncontent-length: 0\r\n\r\n") as (proxy, heads):
         through = await connect(vendor, http_proxy=f"http://{proxy}", no_proxy="")

@@ -22,6 +22,7 @@ from toolbus.wire.base import KIB
 # These two are the defaults of the vendors' SDKs.
 MAX_CONNECTIONS = 1000
 IDLE_SECONDS = 5.0
+CHECK_SECONDS = 1.0
 MAX_HEADER_BYTES = 100 * KIB
 # A NAT forgets a connection that is quiet for minutes, as one is until an unstreamed reply comes.
 PROBE_AFTER_SECONDS = 60
@@ -91,6 +92,20 @@ class _Transport(httpx2.AsyncBaseTransport):
 class _Body(httpx2.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
+        self._check_later()
+
+    def _check_later(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check)
+
+    def _check(self) -> None:
+        """At a malformed chunk aiohttp closes the connection, and leaves its reader waiting."""
+        content, connection = self._response.content, self._response.connection
+        if content.is_eof() or content.exception():
+            return
+        if connection is None or connection.closed:
+            content.set_exception(aiohttp.ClientPayloadError())
+        else:
+            self._check_later()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         with _as_httpx_errors():
@@ -98,6 +113,7 @@ class _Body(httpx2.AsyncByteStream):
                 yield piece
 
     async def aclose(self) -> None:
+        self._timer.cancel()
         self._response.release()
 
 
@@ -109,6 +125,9 @@ def _as_httpx_errors() -> Iterator[None]:
         raise httpx2.ConnectTimeout(str(error)) from error
     except TimeoutError as error:
         raise httpx2.ReadTimeout(str(error)) from error
+    except aiohttp.ClientPayloadError:
+        # Its own text has a status of 400, which no server has sent.
+        raise httpx2.ReadError("the connection broke off before the reply's end") from None
     except aiohttp.ClientResponseError as error:
         # Its own text quotes the URL, which may have a secret in its query.
         raise httpx2.RemoteProtocolError(error.message) from None
