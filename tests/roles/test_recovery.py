@@ -137,8 +137,8 @@ async def test_a_large_conversation_works_and_one_past_the_limit_stops_alone(
 
 
 @pytest.mark.kafka
-async def test_calls_that_outlast_the_poll_limit_run_once(runtime, kafka, monkeypatch):
-    monkeypatch.setattr(consumers, "MAX_POLL_INTERVAL_MS", 1000)
+async def test_calls_that_outlast_a_members_session_run_once(runtime, kafka, monkeypatch):
+    monkeypatch.setattr(consumers, "SESSION_TIMEOUT_MS", 3500)
     starts = []
 
     def lasting(name: str) -> None:
