@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from contextlib import contextmanager, suppress
+from itertools import count
 from types import SimpleNamespace
 
 import psutil
@@ -188,6 +189,24 @@ async def test_a_stop_that_ends_halfway_leaves_no_task_behind(bus, monkeypatch):
     await member.subscription.close()
 
     await eventually(lambda: asyncio.all_tasks() <= before, seconds=5)
+
+
+@pytest.mark.parametrize("failing_write", range(1, 8))
+async def test_a_write_to_a_connection_just_lost_is_tried_again(bus, monkeypatch, failing_write):
+    """New clients make these writes: to bootstrap, to agree on versions, and then to ask."""
+    write, writes = asyncio.StreamWriter.write, count(1)
+
+    def as_under_uvloop(writer, data):
+        if next(writes) == failing_write:
+            writer.transport.abort()
+            raise RuntimeError("unable to perform operation; the handler is closed")
+        write(writer, data)
+
+    await bus._admin.close()
+    monkeypatch.setattr(asyncio.StreamWriter, "write", as_under_uvloop)
+
+    assert await bus.ends([ONLY]) == {ONLY: 1}
+    assert next(writes) > failing_write
 
 
 async def test_a_server_that_accepts_and_never_answers_is_reported(monkeypatch):

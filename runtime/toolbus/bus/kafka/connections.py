@@ -5,8 +5,8 @@ Like `defects.py`, this uses aiokafka's private attributes. No other module does
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -115,6 +115,18 @@ async def _listens(server: str) -> bool:
     return True
 
 
+@contextmanager
+def _closed_as_error() -> Iterator[None]:
+    """uvloop raises `RuntimeError` at a write to a connection that has only just been lost.
+
+    aiokafka does not expect that, so it would end a task for good and not lead to a retry.
+    """
+    try:
+        yield
+    except RuntimeError as error:
+        raise errors.KafkaConnectionError(str(error)) from error
+
+
 class Link:
     """Times a client's requests by how long nothing has moved, and not by how long they take.
 
@@ -132,18 +144,20 @@ class Link:
         bootstrap, connect = client.bootstrap, client._get_conn
 
         async def bootstrap_from_first() -> None:
-            client._bootstrap_servers = await first_to_answer(self._cluster)
-            await bootstrap()
+            if "," in self._cluster.servers:
+                client._bootstrap_servers = await first_to_answer(self._cluster)
+            with _closed_as_error():
+                await bootstrap()
 
         async def connect_and_time(node: object, **options: Any) -> Any:
-            connection = await connect(node, **options)
+            connection = None
+            with suppress(errors.KafkaConnectionError), _closed_as_error():
+                connection = await connect(node, **options)
             if connection and "send" not in vars(connection):
                 connection.send = partial(self._send, connection)
             return connection
 
-        client._get_conn = connect_and_time
-        if "," in self._cluster.servers:
-            client.bootstrap = bootstrap_from_first
+        client._get_conn, client.bootstrap = connect_and_time, bootstrap_from_first
 
     @asynccontextmanager
     async def timeout(self, seconds: float) -> AsyncIterator[None]:
@@ -162,7 +176,8 @@ class Link:
 
     def _send(self, connection: Any, request: Any, expect_response: bool = True) -> Any:
         # This writes the request. What it returns would only wait for the answer for a fixed time.
-        AIOKafkaConnection.send(connection, request).close()
+        with _closed_as_error():
+            AIOKafkaConnection.send(connection, request).close()
         _, written, answer = connection._requests[-1]
         size = 0
         if isinstance(request, ProduceRequest):
