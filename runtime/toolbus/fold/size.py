@@ -11,8 +11,9 @@ MAX_CONVERSATION_BYTES = 7 * MIB
 # A full conversation may still grow by this much, so that its open calls can end in good order.
 MARGIN_BYTES = 768 * KIB
 MAX_GROWTH_WHEN_FULL = 384 * KIB
-# No record adds more than this many times its own size, with all the copies and texts that it
-# leads to. Should one do so all the same, the bus refuses the snapshot, and an `Abort` follows.
+# A snapshot stays within this many times its last measured size and the records since, together,
+# with all the copies and texts that they lead to. Should one grow too large all the same, the bus
+# refuses it, and an `Abort` follows.
 MOST_GROWTH_PER_BYTE = 64
 
 _SCALARS = (str, int, float, bool, type(None))

@@ -29,7 +29,7 @@ PROBE_AFTER_SECONDS = 60
 
 
 def use_aiohttp(client: httpx2.AsyncClient) -> None:
-    """Passing a transport to the client's constructor would switch its proxies off."""
+    """Replace the client's transport. Giving one to its constructor would switch proxies off."""
     client._transport = _Transport()
 
 

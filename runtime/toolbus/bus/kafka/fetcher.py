@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient
+from aiokafka.consumer.fetcher import READ_UNCOMMITTED
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
@@ -29,7 +30,6 @@ STUCK_SECONDS = 30.0
 # A broker keeps a session for minutes and has room for few, so a brief read opens none.
 FETCHES_BEFORE_SESSION = 5
 
-READ_UNCOMMITTED = 0
 _NO_SESSION = -1
 
 Offsets = dict[Partition, int]

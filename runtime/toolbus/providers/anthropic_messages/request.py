@@ -84,6 +84,7 @@ def build_request(
     # Bedrock and Vertex AI refuse the top-level mark. One on the last block does the same.
     if in_cloud and (mark := body.pop("cache_control", None)):
         blocks = body["messages"][-1]["content"]
+        # Later requests use the same block, so the mark goes on a copy.
         blocks[-1] = blocks[-1] | {"cache_control": blocks[-1].get("cache_control", mark)}
     return body
 
