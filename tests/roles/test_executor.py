@@ -99,6 +99,21 @@ async def test_what_may_be_repeated_is_retried_under_one_call_id(runtime, option
     assert ids == [report.id] * 3
 
 
+async def test_a_call_shorter_than_a_millisecond_has_a_duration(runtime, bus_url):
+    @tool(effect="read")
+    async def quick(number: int) -> int:
+        return number
+
+    model = ScriptedModel(*([call("quick", number=number)] for number in range(10)), "Done.")
+    async with runtime(model, quick, bus=bus_url) as client:
+        result = await client.run("agent", "Go.")
+
+    durations = [each.duration for each in result.calls]
+    assert len(durations) == 10 and min(durations) > 0
+    # A clock that counts in milliseconds would give the same few values.
+    assert len({round(each, 9) for each in durations}) > 5
+
+
 async def test_sync_calls_overlap_on_threads(runtime):
     together = threading.Barrier(12, timeout=10)
 

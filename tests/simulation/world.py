@@ -188,6 +188,7 @@ def simulate(story, seed=0, weather=CALM):
     logger = logging.getLogger("toolbus")
     with (
         patch("time.time", lambda: EPOCH + loop.now + clock_error()),
+        patch("time.perf_counter", loop.time),
         patch("secrets.token_hex", lambda size: loop.random.randbytes(size).hex()),
         patch.multiple(logger, handlers=[_Notes(world)], propagate=False),
     ):

@@ -139,7 +139,8 @@ class CallServer:
         self, tool: Tool, call: ToolCall, claim: WorkerClaim, invoke: Invoke, context: Context
     ) -> ToolOutput | None:
         """Run the tool. None means that the aggregator no longer wants an answer."""
-        clock = asyncio.get_running_loop().time
+        # uvloop's clock counts whole milliseconds, and many calls take less than one.
+        clock = time.perf_counter
         started, if_interrupted = clock(), ToolOutput("interrupted")
         try:
             ended = await claim.run(
