@@ -100,6 +100,18 @@ async def test_a_reply_that_breaks_after_its_start_is_retried_with_no_wait(conne
     assert "broke off before the reply's end" in str(caught.value)
 
 
+async def test_a_redirect_that_is_not_followed_names_the_setting(connect, vendor, stream):
+    moved = b"HTTP/1.1 308 Moved\r\ncontent-length: 0\r\n\r\n"
+    async with answering(moved) as (address, _):
+        link = await connect(vendor, stream, **{url_variable(vendor): f"http://{address}"})
+        with pytest.raises(ProviderError) as caught:
+            await link.provider.complete(link.prompt())
+        await link.provider.close()
+
+    assert not caught.value.retry
+    assert f"Set {url_variable(vendor)}, or the model's base_url, to" in str(caught.value)
+
+
 async def test_a_proxy_in_the_environment_is_used_unless_the_host_is_exempt(connect, vendor):
     async with answering(b"HTTP/1.1 502 Bad\r\ncontent-length: 0\r\n\r\n") as (proxy, heads):
         through = await connect(vendor, http_proxy=f"http://{proxy}", no_proxy="")

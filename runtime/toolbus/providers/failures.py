@@ -61,6 +61,8 @@ _BY_STATUS: dict[int, ModelFailure] = {
     529: "overloaded",
 }
 
+# It matches what `describe` writes.
+_REDIRECT = re.compile(r"HTTP 3\d\d,")
 _ABOUT_CHOICE = re.compile(r"tool[_ ]choice|forced (tool|function)|function.calling.mode", re.I)
 _REFUSAL = re.compile(
     r"not (be )?(support|allow|enabled|compatible|available|permitted)|n't support"
@@ -160,7 +162,9 @@ def explain(failure: Failure, model: str, account: Account) -> ProviderError:
         detail = detail.replace(account.key, "[key]")
     detail = shorten(printable(" ".join(detail.split())), _MAX_DETAIL).rstrip(".")
     advice, vendor = failure.advice, account.vendor
-    if vendor.extra and failure.reason == "model_not_found":
+    if _REDIRECT.match(detail):
+        advice = "That is a redirect. Set {url}, or the model's base_url, to the final address."
+    elif vendor.extra and failure.reason == "model_not_found":
         advice = "Check the name, that the region, project or resource has it, and {url} if set."
     elif vendor.extra and account.key in ("", NO_KEY):
         advice = _ADVICE_WITH_NO_KEY.get(failure.reason, advice)
