@@ -1,6 +1,7 @@
 """Each of aiokafka's defects, provoked against a real broker."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -27,7 +28,7 @@ from tests.support.records import Collector, read_topic
 from tests.support.waiting import eventually
 from toolbus import BusUnavailable, ConfigError
 from toolbus.bus import Partition, Unsendable, open_bus
-from toolbus.bus.kafka import cluster, connections, defects, fetcher, producer, sender
+from toolbus.bus.kafka import cluster, connections, consumers, defects, fetcher, producer, sender
 from toolbus.dev.broker import LocalKafka
 from toolbus.dev.broker.nodes import brokers_known_to
 from toolbus.wire.topics import Topic
@@ -157,6 +158,23 @@ async def test_closing_does_not_wait_for_a_frozen_broker(kafka, monkeypatch):
 
     with pytest.raises(BusUnavailable, match="closed before"):
         await ack
+
+
+async def test_a_commit_that_fails_after_it_was_given_up_logs_no_error(bus, monkeypatch, caplog):
+    async def failing_late(*_):
+        await given_up.wait()
+        raise errors.RequestTimedOutError
+
+    given_up = asyncio.Event()
+    monkeypatch.setattr(consumers, "COMMIT_SECONDS", 0.01)
+    monkeypatch.setattr(GroupCoordinator, "_do_commit_offsets", failing_late)
+    async with Collector(bus, "group", ["log"]) as member:
+        await eventually(lambda: member.records)
+        assert not await member.subscription.commit({ONLY: 1})
+        given_up.set()
+    gc.collect()
+
+    assert "never retrieved" not in caplog.text
 
 
 async def test_a_consumer_whose_fetches_keep_failing_is_rebuilt(bus, monkeypatch, caplog):

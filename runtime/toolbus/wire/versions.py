@@ -36,6 +36,8 @@ def _cache_key(definition: ToolDefinition, *rest: object) -> object:
     return (hashlib.sha256(encode(definition)).digest(), *rest)
 
 
+# The outer cache knows an object that it has seen, and so need not encode it. The inner one knows
+# an equal definition, as is decoded anew for each conversation.
 @kept_with_value
 @cached(LRUCache(REMEMBERED_DEFINITIONS), key=_cache_key, lock=Lock())
 def version_of(definition: ToolDefinition) -> ToolVersion:

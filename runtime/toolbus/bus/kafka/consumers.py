@@ -176,6 +176,7 @@ class KafkaSubscription(_Consumer):
         try:
             await defects.start_whole(consumer.start())
             await defects.stop_fetcher(consumer)
+            defects.quieten_late_commits(consumer)
             self._consumer, fetcher = consumer, self._new_fetcher(client, MEMBER_WAIT_MS)
             consumer.subscribe(list(map(self._cluster.qualify, self._topics)), listener=listener)
             async with asyncio.TaskGroup() as tasks:

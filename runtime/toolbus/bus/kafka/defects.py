@@ -127,10 +127,22 @@ def creation_failures(response: Any) -> dict[str, Exception]:
     }
 
 
-async def _with_stop_timeout(step: Awaitable[object]) -> None:
-    """Await the step briefly in its own task, as `stop()` can raise a stray `CancelledError`."""
+def _as_quiet_task(step: Awaitable[object]) -> asyncio.Future[object]:
+    """Start a task whose failure asyncio does not log, even if nobody awaits it."""
     task = asyncio.ensure_future(step)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
+
+
+def quieten_late_commits(consumer: AIOKafkaConsumer) -> None:
+    """aiokafka goes on with a commit that was given up, and asyncio would log its failure."""
+    commit = consumer._coordinator._do_commit_offsets
+    consumer._coordinator._do_commit_offsets = lambda *given: _as_quiet_task(commit(*given))
+
+
+async def _with_stop_timeout(step: Awaitable[object]) -> None:
+    """Await the step briefly in its own task, as `stop()` can raise a stray `CancelledError`."""
+    task = _as_quiet_task(step)
     try:
         await asyncio.wait([task], timeout=STOP_SECONDS)
     finally:
