@@ -11,6 +11,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from tests.stored.app import build
 from tests.support.waiting import eventually, next_event
 from toolbus import Runtime
@@ -25,7 +27,7 @@ from toolbus.wire.orders import RemoveAgent, Switch
 from toolbus.wire.signing import Keyring
 
 
-async def record(folder):
+async def record(folder, patch):
     records, send = [], SqliteBus.send
 
     def noted(bus, partition, key, value):
@@ -36,9 +38,10 @@ async def record(folder):
         folded = sum(each["topic"] == "inbox" for each in records)
         return any(each["key"] == f"checkpoint@{folded}" for each in records)
 
-    SqliteBus.send = noted
+    patch.setattr(SqliteBus, "send", noted)
+    patch.setattr(SqliteBus, "send_ahead", noted)
     # The waiting run's snapshot is then a patch, as a larger one's would be.
-    checkpoints.PATCH_ABOVE = 1000
+    patch.setattr(checkpoints, "PATCH_ABOVE", 1000)
     agents, _ = build([], recording=True)
     async with Runtime(agents) as client:
         await client.run("auditor", "Audit.", conversation="source")
@@ -69,6 +72,7 @@ async def record(folder):
         await client._agents.announce_keys(Keyring())
         deployment.bus.send(Partition("tool.balance", 0), "key", b"rubbish")
         await eventually(lambda: any('"lease"' in (each["value"] or "") for each in records))
+        await eventually(lambda: any(each["topic"] == "dead-letters" for each in records))
         await eventually(checkpoint_is_current)
         # This one is left in the inbox, beyond the checkpoint.
         queued = await client.submit("clerk", "Thanks.", conversation="stored", id="queued")
@@ -83,4 +87,4 @@ async def record(folder):
 
 
 if __name__ == "__main__":
-    asyncio.run(record(Path(__file__).parent / f"v{FORMAT_VERSION}"))
+    asyncio.run(record(Path(__file__).parent / f"v{FORMAT_VERSION}", pytest.MonkeyPatch()))

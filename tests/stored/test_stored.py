@@ -11,6 +11,7 @@ import pytest
 
 from scripts.record_schemas import schemas
 from tests.stored.app import build
+from tests.stored.record import record as record_fixture
 from tests.stored.records import BY_KIND, assert_read_whole
 from tests.support.processes import new_namespace
 from tests.support.records import read_topic
@@ -112,6 +113,15 @@ async def test_kafkas_records_and_snapshots_open_and_their_run_finishes(
         offset = [r["value"] for r in records if r["topic"] == "tool.balance"].index("rubbish")
         letters = {each.key for each in await read_topic(bus, "dead-letters")}
         assert letters == {f"tool.balance:0:{offset}"}
+
+
+async def test_a_new_recording_has_every_kind_of_record_and_its_run_finishes(tmp_path, monkeypatch):
+    fixture = tmp_path / f"v{FORMAT_VERSION}"
+    with monkeypatch.context() as patch:
+        await record_fixture(fixture, patch)
+
+    test_every_kind_of_record_has_a_version_and_reads_without_loss(fixture)
+    await finish(fixture, monkeypatch, bus=f"sqlite:///{fixture}/bus.sqlite")
 
 
 def enumerations(schema, path=()):
