@@ -1,4 +1,4 @@
-"""Keeping what is derived from a value, for as long as that value lives."""
+"""Keeping what is derived from a value for as long as it lives, and the memory that both take."""
 
 import weakref
 from collections.abc import Callable
@@ -7,6 +7,21 @@ from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# Measured for a history's entries, with the form in which they are kept for a provider.
+OBJECT_BYTES = 1500
+# One wide character widens its whole string, and Python keeps a copy in UTF-8 once it is sent.
+WIDE_TEXT_FACTOR = 3
+
+
+def memory_of(encoded: bytes) -> int:
+    """About how many bytes a value takes once it is decoded and used. Caches must count this.
+
+    A value of many small parts takes thirty times the length of its JSON. Quotes within a text are
+    escaped, so JSON that is only text is not taken for objects.
+    """
+    factor = 1 if encoded.isascii() else WIDE_TEXT_FACTOR
+    return factor * len(encoded) + OBJECT_BYTES * encoded.count(b'{"')
 
 
 def kept_with_value(derive: Callable[P, T]) -> Callable[P, T]:

@@ -12,6 +12,7 @@ from toolbus.runs.view import RunView
 from toolbus.runs.waits import open_wait
 from toolbus.wire.agents import DIRECT
 from toolbus.wire.base import encode
+from toolbus.wire.derived import memory_of
 from toolbus.wire.events import AnyEvent, Position, RunSubmitted, position_of
 from toolbus.wire.ids import conversation_key, in_order, run_of
 from toolbus.wire.reports import CallReport
@@ -33,7 +34,7 @@ class RunState:
     first_at: float = float("inf")
     last_at: float = 0
     size: int = 0
-    """About how many bytes its events have."""
+    """About how much memory its events take."""
     replaces_earlier: bool = False
     """Whether the rows of an earlier run with this id have yet to be deleted."""
     _event_rows: list[Row] = field(default_factory=list)
@@ -73,7 +74,7 @@ class RunState:
         self.first_at, self.last_at = min(self.first_at, event.at), max(self.last_at, event.at)
         seq, json = int(min(position[0], _LAST_SEQ)), encode(event)
         self._event_rows.append({"run": self.run, "seq": seq, "number": position[1], "json": json})
-        self.size += len(json)
+        self.size += memory_of(json)
         if turn := turn_facts(event, self.view.pool):
             self._turn_rows.append(
                 {"run": self.run, "at": event.at, **_within_range(turn._asdict())}

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-OPEN_RUNS_BYTES = 64 * MIB
+OPEN_RUNS_BYTES = 256 * MIB
 RUNS_IN_A_STATEMENT = 500
 
 
