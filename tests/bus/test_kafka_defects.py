@@ -336,3 +336,23 @@ async def test_a_follower_that_is_closed_as_it_starts_leaves_no_connection_open(
         await follower.close()
 
         assert opened and not any(connection.connected() for connection in opened)
+
+
+async def test_new_topics_are_looked_up_together_for_their_ends(bus, monkeypatch):
+    names = [f"tool-{number}" for number in range(30)]
+    await bus.create([Topic(name, "any", "For tests", retention=3600) for name in names], 1)
+    asked, send = [], AIOKafkaConnection.send
+
+    def noted(connection, request, *arguments, **options):
+        if isinstance(request, MetadataRequest):
+            asked.append(
+                sum(topic.startswith(f"{bus.namespace}.tool-") for topic in request._topics or ())
+            )
+        return send(connection, request, *arguments, **options)
+
+    monkeypatch.setattr(AIOKafkaConnection, "send", noted)
+    partitions = [Partition(name, 0) for name in names]
+
+    assert await bus.ends(partitions) == dict.fromkeys(partitions, 0)
+    # A request is repeated while the broker is still making the topics, but it names them all.
+    assert set(asked) <= {0, len(names)}

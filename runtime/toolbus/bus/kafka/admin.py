@@ -22,6 +22,10 @@ ATTEMPT_SECONDS = 8.0
 MOST_REPLICAS = 3
 _REFUSED_SETTINGS = (errors.InvalidConfigurationError, errors.PolicyViolationError)
 
+_OffsetQuery = Callable[
+    [AIOKafkaConsumer, list[TopicPartition]], Awaitable[dict[TopicPartition, int]]
+]
+
 
 @dataclass(frozen=True, slots=True)
 class _Clients:
@@ -165,20 +169,25 @@ class Admin:
 
     async def spans(self, topic: str) -> dict[Partition, Span]:
         count = await self.partition_count(topic)
-        qualified = self._cluster.qualify(topic)
-        partitions = [TopicPartition(qualified, number) for number in range(count)]
-        starts = await self._query(lambda clients: clients.offsets.beginning_offsets(partitions))
-        ends = await self._query(lambda clients: clients.offsets.end_offsets(partitions))
-        return {
-            self._cluster.from_kafka(each): Span(starts[each], ends[each]) for each in partitions
-        }
+        partitions = [Partition(topic, number) for number in range(count)]
+        starts = await self._offsets(AIOKafkaConsumer.beginning_offsets, partitions)
+        ends = await self.ends(partitions)
+        return {each: Span(starts[each], ends[each]) for each in partitions}
 
     async def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return await self._offsets(AIOKafkaConsumer.end_offsets, partitions) if partitions else {}
+
+    async def _offsets(
+        self, ask: _OffsetQuery, partitions: Collection[Partition]
+    ) -> dict[Partition, int]:
         asked = list(map(self._cluster.to_kafka, partitions))
-        ends = (
-            await self._query(lambda clients: clients.offsets.end_offsets(asked)) if asked else {}
-        )
-        return {self._cluster.from_kafka(each): end for each, end in ends.items()}
+
+        async def query(clients: _Clients) -> dict[TopicPartition, int]:
+            await defects.find_leaders(clients.offsets, asked)
+            return await ask(clients.offsets, asked)
+
+        found = await self._query(query)
+        return {self._cluster.from_kafka(each): offset for each, offset in found.items()}
 
     async def offset_at(self, partition: Partition, time: float) -> int | None:
         """Return the offset of the first record from that time on, or None if there is none."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,6 +47,16 @@ def on_connection_closed(client: AIOKafkaClient, notify: Callable[[], None]) -> 
         notify()
 
     client._on_connection_closed = closed
+
+
+async def find_leaders(consumer: AIOKafkaConsumer, partitions: Collection[TopicPartition]) -> None:
+    """Look up unknown topics together, before a query for their offsets.
+
+    The query itself looks up one topic every 100 ms, and so never ends in time for 80 new tools.
+    """
+    client = consumer._client
+    if any(client.cluster.leader_for_partition(each) is None for each in partitions):
+        await client.set_topics(client._topics | {each.topic for each in partitions})
 
 
 async def committed_offsets(
