@@ -61,6 +61,21 @@ async def test_new_reads_and_writes_of_a_paused_tool_do_not_run_even_after_a_res
 
 
 @simulated
+async def test_the_next_aggregator_knows_of_a_pause_with_no_executor_to_tell_it(world):
+    client = await world.open()
+    await switch(world, client, "tool", "charge")
+    # A checkpoint must pass the order, or the next aggregator would fold it again.
+    await client.run("agent", request())
+    await asyncio.sleep(5)
+    world.one("executor").kill()
+    world.replace("aggregator")
+
+    result = await client.run("agent", request([step("charge", "a")]))
+
+    assert result.calls[0].reason == "not_allowed"
+
+
+@simulated
 async def test_a_call_that_is_approved_during_a_pause_does_not_run(world):
     client = await world.open()
     handle = await client.submit("agent", request([step("wire", "a")]))
