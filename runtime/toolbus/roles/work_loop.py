@@ -1,7 +1,7 @@
 """The consumer loop that model workers and executors share.
 
-Many records are in flight and finish in any order. Polling never stops; a full queue pauses its
-partitions instead. Work that has started goes on through a rebalance.
+Many records are in flight and finish in any order. A worker with a full queue pauses that queue's
+partitions, and stays in its group. Work that has started goes on through a rebalance.
 """
 
 import asyncio

@@ -52,7 +52,7 @@ def on_connection_closed(client: AIOKafkaClient, notify: Callable[[], None]) -> 
 async def find_leaders(consumer: AIOKafkaConsumer, partitions: Collection[TopicPartition]) -> None:
     """Look up unknown topics together, before a query for their offsets.
 
-    The query itself looks up one topic every 100 ms, and so never ends in time for 80 new tools.
+    The query itself looks up one topic every 100 ms, so with many topics it would time out.
     """
     client = consumer._client
     if any(client.cluster.leader_for_partition(each) is None for each in partitions):

@@ -5,7 +5,6 @@ the entries that it saw then and the reply that it made, and so seldom has to re
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -61,6 +60,8 @@ class View:
 
 
 class _Size(NamedTuple):
+    """Both are in bytes. A view is limited by its JSON, and the cache by its memory."""
+
     encoded: int = 0
     memory: int = 0
 
@@ -107,7 +108,7 @@ class Views:
 
     def expect(self, request: ModelRequest, later: Sequence[Entry]) -> None:
         """Remember the entries after the request's `past`, which will go into its next segment."""
-        # Entries that are too few for a segment come again with the next request.
+        # Entries that are too small to fill a segment come again with the next request.
         if request.view and (size := _size_of(later)).encoded > STORE_ABOVE:
             known = self._known.get(request.folder)
             if known is None or known.past != request.view.past:
@@ -115,8 +116,8 @@ class Views:
             self._remember(request.folder, known._replace(later=tuple(later), later_size=size))
 
     def _remember(self, folder: str, known: _Known) -> None:
-        # The cache refuses what is larger than itself, and that is then read again in each turn.
-        with suppress(ValueError):
+        """A history that is larger than the whole cache is read again in each turn."""
+        if _known_memory(known) <= ENTRIES_CACHE_BYTES:
             self._known[folder] = known
 
     def keep(self, record: StoredPrefix | Summary) -> None:
